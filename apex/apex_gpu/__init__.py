@@ -1,0 +1,1 @@
+"""APEX runs an unmodified CUDA program faster, with the same results."""

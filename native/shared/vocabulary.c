@@ -1,0 +1,49 @@
+#include "shared.h"
+
+static const char *const feature_names[APEX_FEATURE_COUNT] = {
+    [APEX_SUBMIT] = "submit", [APEX_BLAS] = "blas", [APEX_HOST] = "host", [APEX_MALLOC] = "malloc"};
+
+static const struct {
+    const char *name, *text;
+} reasons[APEX_REASON_COUNT] = {
+    [APEX_ACTIVE] = {"active", "active"},
+    [APEX_DISABLED] = {"disabled", "not enabled"},
+    [APEX_OBSERVING] = {"observing", "APEX was asked only to observe"},
+    [APEX_SWITCHED_OFF] = {"switched_off", "switched off with `apex off`"},
+    [APEX_LAUNCH_BLOCKING] = {"launch_blocking", "CUDA_LAUNCH_BLOCKING is set"},
+    [APEX_PROFILER] = {"profiler", "a profiler is attached"},
+    [APEX_DEBUGGER] = {"debugger", "a debugger or tracer is attached"},
+    [APEX_OLD_DRIVER] = {"old_driver", "the driver is older than CUDA 12.4"},
+    [APEX_MISSING_FUNCTION] = {"missing_function", "the driver lacks a function that APEX needs"},
+    [APEX_BYPASSED] = {"bypassed", "a library makes calls that APEX cannot see"},
+    [APEX_HOST_NODES] = {"host_nodes", "the program's graphs call host functions"},
+    [APEX_ONE_CORE] = {"one_core", "fewer than two cores are usable"},
+    [APEX_NO_RESOURCES] = {"no_resources", "APEX could not get a thread or memory"},
+    [APEX_EXITING] = {"exiting", "the process is exiting"},
+    [APEX_FAILED] = {"failed", "a queued operation failed"},
+    [APEX_FEW_LAUNCHES] = {"few_launches", "too few launches to pay"},
+    [APEX_FREQUENT_WAITS] = {"frequent_waits", "the program waits for the driver too often to gain"},
+    [APEX_GPU_BOUND] = {"gpu_bound", "the program is GPU-bound"},
+    [APEX_BUSY_CORES] = {"busy_cores", "other work needs the cores"},
+    [APEX_CAPTURING] = {"capturing", "a stream was being captured"},
+    [APEX_HOST_FUNCTION] = {"host_function", "a host function was unfinished"},
+    [APEX_STATE_CHANGING] = {"state_changing", "another thread was changing driver state"},
+    [APEX_FIRST_USE] = {"first_use", "first use of a kernel, shape or stream"},
+    [APEX_UNUSUAL_CALL] = {"unusual_call", "cooperative, or with options that APEX does not queue"},
+    [APEX_PER_THREAD_STREAM] = {"per_thread_stream", "on a per-thread default stream"},
+    [APEX_SUBMITTER_STUCK] = {"submitter_stuck", "the driver's own queue was full"},
+    [APEX_NO_HUGE_PAGES] = {"no_huge_pages", "the kernel gives no transparent huge pages"},
+    [APEX_LOW_MEMORY] = {"low_memory", "too little memory is free"},
+};
+
+const char *apex_feature_name(unsigned feature) {
+    return feature < APEX_FEATURE_COUNT ? feature_names[feature] : NULL;
+}
+
+const char *apex_reason_name(unsigned reason) {
+    return reason < APEX_REASON_COUNT ? reasons[reason].name : NULL;
+}
+
+const char *apex_reason_text(unsigned reason) {
+    return reason < APEX_REASON_COUNT ? reasons[reason].text : NULL;
+}
