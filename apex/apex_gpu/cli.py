@@ -1,0 +1,58 @@
+"""The `apex` command. Each module in `commands/` is a subcommand, imported only when needed."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from apex_gpu import commands
+from apex_gpu.errors import say
+
+INTERRUPTED = 130
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        files = (os.path.splitext(name) for name in os.listdir(commands.__path__[0]))
+        return sorted(stem for stem, suffix in files if suffix == ".py" and stem[0] != "_")
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        command.name = cmd_name
+        return command
+
+
+@click.group(cls=LazyGroup, invoke_without_command=True)
+@click.version_option(package_name="apex-gpu", message="apex %(version)s")
+@click.pass_context
+def apex(context: click.Context) -> None:
+    """Runs an unmodified CUDA program faster, with the same results.
+
+    Start with `apex demo`, then `apex run -- python train.py`.
+    """
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())
+
+
+def invoke(command: click.Command, name: str) -> None:
+    """Runs a command as the whole program, with each kind of bad input reduced to one line."""
+    try:
+        status = command.main(
+            prog_name=name, standalone_mode=False, help_option_names=["-h", "--help"]
+        )
+    except click.ClickException as error:
+        say(" ".join(error.format_message().splitlines()))
+        status = error.exit_code
+    except click.Abort:
+        status = INTERRUPTED
+    except OSError as error:
+        say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        status = 1
+    sys.exit(status)
+
+
+def main() -> None:
+    invoke(apex, "apex")

@@ -1,0 +1,14 @@
+"""Problems that users see as one line."""
+
+import click
+
+from apex_gpu.text import printable
+
+
+def say(message: str) -> None:
+    """Writes one line to stderr, marked as APEX's so that it stands out in a job's log."""
+    click.echo(f"apex: {printable(message)}", err=True)
+
+
+class ApexError(click.ClickException):
+    """Bad input or a missing requirement: the command ends with one line and no traceback."""
