@@ -1,9 +1,10 @@
 import click
 
-from apex_gpu.paths import SHIM
-
 
 @click.command()
 def command() -> None:
     """Print the path of libapex.so, for LD_PRELOAD."""
-    click.echo(SHIM)
+    from apex_gpu.job.loader import loadable
+    from apex_gpu.paths import SHIM
+
+    click.echo(loadable(SHIM))

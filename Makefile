@@ -1,0 +1,58 @@
+# Needs Python 3.10+ and a C compiler. Everything else is installed into $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+PREFIX ?= /usr/local
+
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+SOURCES := pyproject.toml setup.py $(wildcard scripts/*.py) $(shell find native -type f)
+C_FILES = $(shell find native tests apex -name '*.[ch]' -o -name '*.cu')
+LIBRARY := $(DESTDIR)$(PREFIX)/lib/libapex.so
+SHIM := apex/apex_gpu/native/libapex.so
+
+.PHONY: build demo test lint wheel install uninstall clean
+
+build: $(VENV)/.built
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.built: $(SOURCES) $(SHIM) | $(BIN)/python
+	$(PIP) install --editable .
+	touch $@
+
+# Built by the rule above, which must run again if the file has gone.
+$(SHIM):
+
+$(VENV)/.with-%: pyproject.toml | $(VENV)/.built
+	$(PIP) install --editable '.[$*]'
+	touch $@
+
+demo: build
+	$(BIN)/apex demo
+
+test: build $(VENV)/.with-test
+	$(BIN)/python -m pytest $(TESTS)
+
+lint: build $(VENV)/.with-test $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/python scripts/tidy_native.py
+
+wheel: | $(BIN)/python
+	rm -rf build
+	$(PIP) wheel --no-deps --wheel-dir dist .
+
+# Puts the shim on the loader's path, so that `LD_PRELOAD=libapex.so CMD` works.
+install: build
+	install -D -m 755 $(SHIM) $(LIBRARY)
+	$(if $(DESTDIR),,ldconfig || echo "Add $(PREFIX)/lib to LD_LIBRARY_PATH.")
+
+uninstall:
+	rm -f $(LIBRARY)
+	$(if $(DESTDIR),,-ldconfig)
+
+clean:
+	rm -rf build dist apex/*.egg-info apex/apex_gpu/native apex/apex_gpu/*.so

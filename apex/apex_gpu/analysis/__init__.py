@@ -1,0 +1,1 @@
+"""Turns records and counters, live or recorded, into snapshots."""

@@ -1,0 +1,62 @@
+from contextlib import suppress
+
+import click
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--report", metavar="FILE", help="Write the results as JSON.")
+@click.option("--quiet", "-q", is_flag=True, help="Print no summary.")
+@click.option("--observe", is_flag=True, help="Watch, and change nothing.")
+@click.option("--disable", metavar="LIST", multiple=True, help="Features to turn off, or `all`.")
+@click.option("--enable", metavar="LIST", multiple=True, help="Features to turn on.")
+@click.option("--simulate", is_flag=True, help="Use the simulated GPU (driver-API programs only).")
+@click.argument("cmd", nargs=-1, type=click.UNPROCESSED, metavar="-- CMD [ARGS]...")
+def command(
+    report: str | None,
+    quiet: bool,
+    observe: bool,
+    disable: tuple[str, ...],
+    enable: tuple[str, ...],
+    simulate: bool,
+    cmd: tuple[str, ...],
+) -> None:
+    """Run a command under APEX.
+
+    Its input, output, signals and exit status are its own; a summary goes to stderr.
+
+    Features: submit, blas and host are on by default, and malloc is off.
+    Paths accept %h (host), %r (rank) and %j (job).
+    """
+    from apex_gpu.errors import say
+    from apex_gpu.job.control_plane import ControlPlane, Plan
+    from apex_gpu.job.environment import job_environment, original_environment, with_simulator
+    from apex_gpu.job.features import choose_features
+    from apex_gpu.job.outputs import ReportFile, expand_path
+    from apex_gpu.job.supervisor import Job, check_command, end_like_job
+    from apex_gpu.ring.folder import Run
+
+    if not cmd:
+        raise click.UsageError("no command to run; for example: apex run -- python train.py")
+    base, run = original_environment(), Run()
+    env = job_environment(base, run.id, choose_features(base, enable, disable), observe)
+    if simulate:
+        env = with_simulator(env)
+    check_command(cmd[0], env)
+    report_file = None if report is None else ReportFile(expand_path(report, env, run.id))
+    try:
+        run.hold()
+    except OSError as error:
+        say(f"cannot use {error.filename} ({error.strerror}): the job runs unwatched; set APEX_DIR")
+        quiet = True
+
+    job = Job(cmd, env)
+    control_plane = None
+    with suppress(OSError):
+        control_plane = ControlPlane(Plan(run, cmd, simulate, quiet, report_file))
+    status = job.wait()
+    try:
+        if control_plane:
+            control_plane.finish(status)
+    finally:
+        run.release()
+        end_like_job(status)

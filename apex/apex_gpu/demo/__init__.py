@@ -1,0 +1,1 @@
+"""A small real CUDA program, for `apex demo` and `apex doctor`."""

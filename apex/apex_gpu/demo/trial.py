@@ -1,0 +1,56 @@
+"""Runs the demo program with and without APEX, and checks one against the other."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from apex_gpu.errors import ApexError
+
+
+class NoGpu(ApexError):
+    pass
+
+
+@dataclass(frozen=True)
+class Trial:
+    plain: dict[str, Any]  # what the program printed
+    under_apex: dict[str, Any]
+    report: dict[str, Any]
+    summary: str
+
+    @property
+    def results_match(self) -> bool:
+        return bool(self.plain["correct"] and self.plain["values"] == self.under_apex["values"])
+
+    @property
+    def saw_every_launch(self) -> bool:
+        return bool(self.report["launches"] == self.under_apex["launches"])
+
+
+def _run(prefix: list[str], steps: int, env: Mapping[str, str]) -> tuple[dict[str, Any], str]:
+    command = [*prefix, sys.executable, "-m", "apex_gpu.demo.program", str(steps)]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        own_lines = [line for line in done.stderr.splitlines() if not line.startswith("apex: ")]
+        cause = (own_lines or done.stderr.splitlines() or [f"status {done.returncode}"])[-1]
+        raise ApexError(f"the test program failed {'under' if prefix else 'without'} APEX: {cause}")
+    result = json.loads(done.stdout.splitlines()[-1])
+    if "no_gpu" in result:
+        raise NoGpu(result["no_gpu"])
+    return result, done.stderr
+
+
+def run_trial(steps: int, env: Mapping[str, str]) -> Trial:
+    plain, _ = _run([], steps, env)
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")
+        prefix = [sys.executable, "-m", "apex_gpu", "run", "--report", str(report), "--"]
+        under_apex, summary = _run(prefix, steps, env)
+        if not (text := report.read_text()):
+            raise ApexError(f"`apex run` wrote no report: {summary.strip()}")
+        return Trial(plain, under_apex, json.loads(text), summary)

@@ -1,0 +1,120 @@
+"""The process that watches a job. It is apart from the supervisor, so its death costs nothing."""
+
+import os
+import select
+import signal
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from apex_gpu.errors import say
+from apex_gpu.job.outputs import ReportFile
+from apex_gpu.ring.folder import Run
+
+# The ring holds 160 ms of a program that launches 200,000 kernels a second.
+POLL_SECONDS = 0.04
+HEAD_START_SECONDS, HEAD_START_POLL_SECONDS = 0.3, 0.005
+FINISH_SECONDS = 60
+IMPATIENT = {signal.SIGINT, signal.SIGTERM}
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: Run
+    command: Sequence[str]
+    simulate: bool
+    quiet: bool
+    report: ReportFile | None
+
+
+class ControlPlane:
+    """Inherits the supervisor's blocked signals, so it outlives Ctrl-C and writes the summary."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._channel, theirs = socket.socketpair()
+        self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                self._channel.close()
+                _watch(plan, theirs)
+            except Exception as error:
+                say(f"the control plane failed, which does not affect the job: {error!r}")
+            finally:
+                os._exit(0)
+        theirs.close()
+
+    def finish(self, status: int) -> None:
+        """Waits for the summary and the report, unless the user insists on leaving."""
+        try:
+            self._channel.sendall(str(status).encode())
+        except OSError:
+            say("the control plane ended before the job, so there is no summary or report")
+            return
+        while signal.sigtimedwait(IMPATIENT, 0):
+            pass  # Those were meant for the job.
+        deadline = time.monotonic() + FINISH_SECONDS
+        while not select.select([self._channel], [], [], POLL_SECONDS)[0]:
+            if time.monotonic() > deadline or signal.sigtimedwait(IMPATIENT, 0):
+                say("stopped waiting for the summary and the report")
+                os.kill(self._pid, signal.SIGKILL)
+                break
+        with suppress(ChildProcessError):
+            os.waitpid(self._pid, 0)
+
+
+def _watch(plan: Plan, channel: socket.socket) -> None:
+    def job_ends_within(seconds: float) -> bool:
+        return bool(select.select([channel], [], [], seconds)[0])
+
+    # Loading numpy would compete with the job's own start, and delay the end of a brief command.
+    deadline = time.monotonic() + HEAD_START_SECONDS
+    while time.monotonic() < deadline and not plan.run.segment_paths():
+        if job_ends_within(HEAD_START_POLL_SECONDS):
+            if plan.report or plan.run.segment_paths():
+                break
+            _explain_absence(plan)
+            return
+
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    from apex_gpu.monitor import Monitor
+    from apex_gpu.render.report import report_json
+    from apex_gpu.render.summary import summary_lines
+
+    monitor = Monitor(run=plan.run)
+    monitor.poll()
+    while not job_ends_within(POLL_SECONDS):
+        monitor.poll()
+    # Nothing arrives if the supervisor was killed.
+    status = int(message) if (message := channel.recv(16)) else None
+    snapshot = monitor.snapshot()
+    if plan.report:
+        plan.report.write(report_json(snapshot, simulated=plan.simulate, exit_status=status))
+    if not snapshot.processes and not snapshot.problems:
+        _explain_absence(plan)
+    elif not plan.quiet:
+        for line in summary_lines(snapshot):
+            say(line)
+
+
+def _explain_absence(plan: Plan) -> None:
+    if plan.quiet:
+        return
+    import ctypes
+
+    if plan.simulate:
+        say(
+            "no CUDA process was seen on the simulated GPU, which runs driver-API programs "
+            "only (the CUDA runtime, and so PyTorch, needs a real driver)"
+        )
+        return
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        say("no NVIDIA driver (libcuda.so.1) was found, so the command ran without a GPU")
+    else:
+        say(
+            "no CUDA process was seen: the command did not initialise CUDA, or did so where "
+            "LD_PRELOAD does not reach (a container, sudo, ssh, a cleared environment)"
+        )

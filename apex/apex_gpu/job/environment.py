@@ -1,0 +1,91 @@
+"""Everything that `apex run` changes in a job's environment."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from apex_gpu.errors import ApexError
+from apex_gpu.job.features import OFF_BY_DEFAULT, ON_BY_DEFAULT
+from apex_gpu.job.loader import loadable
+from apex_gpu.paths import SHIM, SIMULATOR
+
+GLIBC_TUNABLES = {"glibc.malloc.hugetlb": "1"}
+# mimalloc renamed this option in 2.1.
+MIMALLOC_LARGE_PAGES = ("MIMALLOC_ALLOW_LARGE_OS_PAGES", "MIMALLOC_LARGE_OS_PAGES")
+MIMALLOC_ADVICE = (
+    "install it (Debian, Ubuntu: `apt install libmimalloc-dev`; Fedora, conda-forge: `mimalloc`) "
+    "or set APEX_MIMALLOC to the library"
+)
+
+
+def original_environment() -> dict[str, str]:
+    """What this process was started with: Python adds LC_CTYPE to os.environ in the C locale."""
+    try:
+        entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    except OSError:
+        return dict(os.environ)
+    return {name: value for name, _, value in (each.partition("=") for each in entries) if name}
+
+
+def find_mimalloc(env: Mapping[str, str]) -> str | None:
+    if chosen := env.get("APEX_MIMALLOC"):
+        if not os.path.isfile(chosen):
+            raise ApexError(f"APEX_MIMALLOC: {chosen} is not a file")
+        return loadable(Path(chosen).absolute())
+    from ctypes.util import find_library
+
+    return find_library("mimalloc")
+
+
+def with_simulator(env: Mapping[str, str]) -> dict[str, str]:
+    search_path = filter(None, [loadable(SIMULATOR), env.get("LD_LIBRARY_PATH")])
+    return {**env, "LD_LIBRARY_PATH": ":".join(search_path)}
+
+
+def job_environment(
+    base: Mapping[str, str], run_id: str, features: frozenset[str], observe: bool
+) -> dict[str, str]:
+    env = {**base, "APEX_RUN": run_id}
+    for name, differing in (
+        ("APEX_DISABLE", ON_BY_DEFAULT - features),
+        ("APEX_ENABLE", OFF_BY_DEFAULT & features),
+    ):
+        if differing or name in env:
+            env[name] = ",".join(sorted(differing))
+    if env.get("APEX_DIR"):
+        env["APEX_DIR"] = os.path.abspath(env["APEX_DIR"])
+    if observe:
+        env["APEX_OBSERVE"] = "1"
+    _preload(env, loadable(SHIM))
+    if env.get("APEX_OBSERVE") != "1":
+        if "host" in features:
+            _tune_glibc(env)
+        if "malloc" in features:
+            _use_mimalloc(env)
+    return env
+
+
+def _preload(env: dict[str, str], library: str) -> None:
+    """Goes after the user's libraries, as a sanitizer must be first, and replaces another copy."""
+    name = os.path.basename(library)
+    present = re.findall(r"[^ :]+", env.get("LD_PRELOAD", ""))
+    others = [each for each in present if os.path.basename(each) != name]
+    env["LD_PRELOAD"] = ":".join([*others, library])
+
+
+def _tune_glibc(env: dict[str, str]) -> None:
+    settings = [each for each in env.get("GLIBC_TUNABLES", "").split(":") if each]
+    chosen = {each.partition("=")[0] for each in settings}
+    settings += [f"{name}={value}" for name, value in GLIBC_TUNABLES.items() if name not in chosen]
+    env["GLIBC_TUNABLES"] = ":".join(settings)
+
+
+def _use_mimalloc(env: dict[str, str]) -> None:
+    library = find_mimalloc(env)
+    if library is None:
+        raise ApexError(f"the malloc feature needs mimalloc: {MIMALLOC_ADVICE}")
+    _preload(env, library)
+    env.setdefault("PYTHONMALLOC", "malloc")
+    if env.keys().isdisjoint(MIMALLOC_LARGE_PAGES):
+        env.update(dict.fromkeys(MIMALLOC_LARGE_PAGES, "1"))

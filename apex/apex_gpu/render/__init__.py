@@ -1,0 +1,1 @@
+"""Turns a snapshot into text or JSON."""

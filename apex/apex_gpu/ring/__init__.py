@@ -1,0 +1,1 @@
+"""Reads the shared memory that the shim writes. Nothing found there is trusted."""

@@ -1,0 +1,185 @@
+"""One process's segment, mapped read-only."""
+
+import mmap
+import os
+import stat
+import uuid
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from apex_gpu._reader import ffi, lib
+from apex_gpu.ring.layout import BUCKET_TICKS, MAX_NAMES, RECORD, SEGMENT, Records
+from apex_gpu.ring.state import Call, Feature, Identity, State
+from apex_gpu.ring.vocabulary import FEATURES, REASONS, reason_name
+
+LONGEST_NAME = 4096
+SLOWEST_CLOCK, FASTEST_CLOCK = 10**6, 10**11
+_COUNTER_FIELDS = SEGMENT["counters"]
+COUNTERS = tuple(name for name in _COUNTER_FIELDS.names or () if not _COUNTER_FIELDS[name].shape)
+
+
+class SegmentError(Exception):
+    """The file is not a segment that this release can read. The message says why."""
+
+
+def _text(field: bytes) -> str:
+    return field.partition(b"\0")[0].decode(errors="replace")
+
+
+def _open(path: Path, access: int) -> int:
+    """Opens a file that belongs to the user whose folder it is in, following no link."""
+    folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        status = os.stat(path.name, dir_fd=folder, follow_symlinks=False)
+        if not stat.S_ISREG(status.st_mode):
+            raise SegmentError("not a regular file")
+        if path.parent.name != f"apex-{status.st_uid}" or os.fstat(folder).st_uid != status.st_uid:
+            raise SegmentError("it belongs to another user than its folder")
+        file = os.open(path.name, access | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    finally:
+        os.close(folder)
+    if not os.path.samestat(status, os.fstat(file)):
+        os.close(file)
+        raise SegmentError("it was replaced while being opened")
+    return file
+
+
+class Segment:
+    """Raises SegmentError or OSError for a file that cannot be read, also later on."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.names: list[str] = []
+        self._file = open(_open(path, os.O_RDONLY), "rb", buffering=0)  # noqa: SIM115
+        try:
+            self._map()
+        except BaseException:
+            self._file.close()
+            raise
+        self._cursor = ffi.new("uint64_t *")
+        self._dropped = ffi.new("uint64_t *")
+        self._name_bytes_left: int = lib.APEX_NAME_BYTES
+
+    def _map(self) -> None:
+        magic, version = np.frombuffer(self._file.read(8).ljust(8), np.uint32).tolist()
+        if magic != lib.APEX_MAGIC:
+            raise SegmentError("not an APEX segment")
+        if version != lib.APEX_LAYOUT_VERSION:
+            raise SegmentError(f"written by another release of APEX (layout {version})")
+        self._check_size()
+        memory = mmap.mmap(self._file.fileno(), SEGMENT.itemsize, access=mmap.ACCESS_READ)
+        self._pointer = ffi.from_buffer("struct apex_segment *", memory)
+        self._view: Any = np.frombuffer(memory, SEGMENT)[0]
+        self.identity = self._read_identity()
+
+    def close(self) -> None:
+        self._file.close()
+        # The mapping goes with its last view.
+        del self._pointer, self._view
+
+    def _check_size(self) -> None:
+        # Touching a mapped page past the end of its file is fatal, so every read starts here.
+        if os.fstat(self._file.fileno()).st_size != SEGMENT.itemsize:
+            raise SegmentError("it has the wrong size")
+
+    def is_alive(self) -> bool:
+        return bool(lib.apex_file_is_held(self._file.fileno()))
+
+    def skip_history(self) -> None:
+        """For a reader that attaches late: what was overwritten before then is not a loss."""
+        self._check_size()
+        self._cursor[0] = max(0, int(self._view["records_written"]) - lib.APEX_RING_RECORDS + 1)
+
+    def read_records(self) -> Records:
+        """Returns the records written since the last call, and brings `names` up to date."""
+        self._check_size()
+        waiting = int(self._view["records_written"]) - self._cursor[0]
+        records = np.empty(min(max(waiting, 0), lib.APEX_RING_RECORDS), RECORD)
+        target = ffi.from_buffer("struct apex_record[]", records)
+        count = lib.apex_ring_read(self._pointer, self._cursor, target, len(records), self._dropped)
+        self._read_names()
+        return records[:count]
+
+    def _read_names(self) -> None:
+        count = min(int(self._view["name_count"]), MAX_NAMES)
+        for offset, length, _ in self._view["names"][len(self.names) : count].tolist():
+            length = min(length, LONGEST_NAME, self._name_bytes_left)
+            self._name_bytes_left -= length
+            self.names.append(_text(ffi.buffer(self._pointer.name_bytes)[offset : offset + length]))
+
+    def read_state(self) -> State:
+        self._check_size()
+        self._read_names()
+        view, counters, now = self._view, self._view["counters"].copy(), lib.apex_ticks()
+        submitted = int(view["operations_submitted"])
+        depth = max(0, int(view["operations_queued"]) - submitted)
+        inline = zip(REASONS, counters["inline_launches"].tolist(), strict=True)
+        return State(
+            ticks=now,
+            alive=self.is_alive(),
+            switched_off=int(view["switch_off"]) == lib.APEX_SWITCH_OFF,
+            gpus=self._gpus(int(counters["devices_used"])),
+            counters={name: int(counters[name]) for name in COUNTERS},
+            inline_launches={reason: count for reason, count in inline if count},
+            deferred_launch_seconds=self._median_seconds(counters["deferred_cost"]),
+            inline_launch_seconds=self._median_seconds(counters["inline_cost"]),
+            features={
+                name: Feature(reason_name(reason), _text(detail))
+                for name, (reason, detail) in zip(FEATURES, view["features"].tolist(), strict=True)
+            },
+            calls=self._calls(now),
+            queue_depth=depth,
+            queue_age_seconds=self._age(int(view["oldest_queued_ticks"]), now) if depth else 0.0,
+            records_dropped=self._dropped[0],
+            name_launches=view["names"]["launches"][: len(self.names)].tolist(),
+        )
+
+    def switch_off(self) -> None:
+        """Asks the shim to submit what it holds and pass everything through from then on."""
+        with open(_open(self.path, os.O_WRONLY), "wb", buffering=0) as file:
+            file.seek(ffi.offsetof("struct apex_segment", "switch_off"))
+            file.write(np.uint64(lib.APEX_SWITCH_OFF).tobytes())
+
+    def _read_identity(self) -> Identity:
+        raw = self._view["identity"].copy()
+        if not SLOWEST_CLOCK <= raw["ticks_per_second"] <= FASTEST_CLOCK:
+            raise SegmentError("its clock rate is damaged")
+        return Identity(
+            id=f"{int(raw['id']):016x}",
+            pid=int(raw["pid"]),
+            pid_namespace=int(raw["pid_namespace"]),
+            uid=os.fstat(self._file.fileno()).st_uid,
+            program=_text(raw["program"]),
+            host=_text(raw["host"]),
+            job=_text(raw["job"]),
+            rank=int(raw["rank"]) if raw["rank"] >= 0 else None,
+            world_size=int(raw["world_size"]),
+            driver_version=int(raw["driver_version"]),
+            simulated=bool(raw["simulated"]),
+            start_ticks=int(raw["start_ticks"]),
+            start_unix_ns=int(raw["start_unix_ns"]),
+            ticks_per_second=int(raw["ticks_per_second"]),
+        )
+
+    def _gpus(self, used: int) -> list[str]:
+        uuids = enumerate(self._view["identity"]["device_uuids"])
+        return [f"GPU-{uuid.UUID(bytes=raw.tobytes())}" for bit, raw in uuids if used >> bit & 1]
+
+    def _age(self, since: int, now: int) -> float:
+        return self.identity.seconds(max(0, now - since)) if since else 0.0
+
+    def _calls(self, now: int) -> list[Call]:
+        threads = self._view["threads"].copy()
+        busy = threads[(threads["tid"] != 0) & (threads["call"] != 0)]
+        return [
+            Call(tid, self.names[call] if call < len(self.names) else "", self._age(since, now))
+            for since, call, tid, _ in busy.tolist()
+        ]
+
+    def _median_seconds(self, histogram: Any) -> float | None:
+        running = histogram.cumsum(dtype=np.float64)
+        if not running[-1]:
+            return None
+        return self.identity.seconds(float(BUCKET_TICKS[running.searchsorted(running[-1] / 2)]))

@@ -1,0 +1,23 @@
+"""Describes `apex_gpu._reader`, the cffi module that compiles the shim's own layout and reader."""
+
+import re
+from pathlib import Path
+
+from cffi import FFI
+
+# setuptools wants paths relative to the project, which is where it runs.
+SHARED = Path("native", "shared")
+# cdef takes declarations and integer constants, and no other directive.
+OTHER_DIRECTIVES = re.compile(r"^#(?!define \w+ \w).*$", re.MULTILINE)
+
+builder = FFI()
+for header in ("layout.h", "shared.h"):
+    builder.cdef(OTHER_DIRECTIVES.sub("", (SHARED / header).read_text()))
+builder.set_source(
+    "apex_gpu._reader",
+    '#include "shared.h"',
+    sources=sorted(map(str, SHARED.glob("*.c"))),
+    depends=sorted(map(str, SHARED.glob("*.h"))),
+    include_dirs=[str(SHARED)],
+    define_macros=[("_GNU_SOURCE", "1")],
+)
