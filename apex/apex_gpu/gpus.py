@@ -1,10 +1,17 @@
 """Readings of the machine's GPUs, from NVML. It only ever reads."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import ctypes
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 
 import pynvml
+
+from apex_gpu.energy import EnergyMeter, EnergyUnavailable
+from apex_gpu.paths import SIMULATOR
+from apex_gpu.snapshot import Gpu
+
+LIBRARY = "libnvidia-ml.so.1"
 
 # nvmlClocksEventReason* in nvml.h. Idling and clocks that the user chose are not throttling.
 THROTTLE_REASONS = {
@@ -15,28 +22,6 @@ THROTTLE_REASONS = {
     0x40: "hw_thermal_slowdown",
     0x80: "hw_power_brake_slowdown",
 }
-
-
-@dataclass(frozen=True)
-class Gpu:
-    """A reading that NVML did not give is None, and `unavailable` has the reason."""
-
-    uuid: str
-    index: int  # NVML's and nvidia-smi's, which need not be CUDA's
-    simulated: bool
-    unavailable: dict[str, str]  # by field
-    name: str | None = None
-    power_watts: float | None = None
-    power_limit_watts: float | None = None
-    sm_clock_hertz: int | None = None
-    memory_clock_hertz: int | None = None
-    memory_used_bytes: int | None = None
-    memory_total_bytes: int | None = None
-    temperature_celsius: int | None = None
-    utilization: float | None = None  # 0 to 1
-    throttle_reasons: list[str] | None = None  # from THROTTLE_REASONS
-    process_count: int | None = None  # with or without APEX
-    energy_joules: float | None = None  # the whole device's, since the driver loaded
 
 
 def _throttle_reasons(handle: Any) -> list[str]:
@@ -64,3 +49,49 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "throttle_reasons": _throttle_reasons,
     "process_count": lambda handle: len(pynvml.nvmlDeviceGetComputeRunningProcesses(handle)),
 }
+
+
+class GpuReader:
+    """`problem` says why there are no readings, where NVML does not start."""
+
+    def __init__(self, simulate: bool = False) -> None:
+        self.problem: str | None = None
+        self._devices: dict[str, tuple[int, Any]] = {}
+        self._meters: dict[str, EnergyMeter] = {}
+        if simulate:
+            # pynvml asks for the library by name, and the loader answers with a loaded one.
+            with suppress(OSError):
+                ctypes.CDLL(str(SIMULATOR / LIBRARY))
+        try:
+            pynvml.nvmlInit()
+            count = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError as error:
+            self.problem = f"no GPU readings: {error}"
+            return
+        self._simulated = hasattr(ctypes.CDLL(LIBRARY), "apexSimulator")
+        for index in range(count):
+            try:
+                handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+                self._devices[pynvml.nvmlDeviceGetUUID(handle)] = index, handle
+            except pynvml.NVMLError as error:
+                self.problem = f"no readings of GPU {index}: {error}"
+
+    def read(self, uuids: Collection[str] | None = None) -> list[Gpu]:
+        return [self._read(uuid) for uuid in self._devices if uuids is None or uuid in uuids]
+
+    def _read(self, uuid: str) -> Gpu:
+        index, handle = self._devices[uuid]
+        values, unavailable = {}, {}
+        readers = _READERS.copy()
+        readers["energy_joules"] = lambda _: self._joules(uuid)
+        for field, reader in readers.items():
+            try:
+                values[field] = reader(handle)
+            except (pynvml.NVMLError, EnergyUnavailable) as error:
+                unavailable[field] = str(error)
+        return Gpu(uuid, index, self._simulated, unavailable, **values)
+
+    def _joules(self, uuid: str) -> float:
+        if uuid not in self._meters:
+            self._meters[uuid] = EnergyMeter([uuid])
+        return self._meters[uuid].joules()

@@ -1,36 +1,180 @@
-"""Follows processes through their segments."""
+"""Follows live processes through their segments, and the GPUs through NVML.
 
+    with Monitor() as monitor:
+        while True:
+            monitor.watch(1.0)
+            draw(monitor.snapshot())
+
+A monitor is for one thread. Snapshots never change, so any thread may use them.
+"""
+
+import time
+from collections.abc import Callable
 from pathlib import Path
 
-from apex_gpu.analysis.names import short_name
-from apex_gpu.ring.folder import Run
+import numpy as np
+
+from apex_gpu.analysis.ledger import Ledger
+from apex_gpu.events import Event, GpuReadings, Update
+from apex_gpu.gpus import GpuReader
+from apex_gpu.ring.folder import POLL_SECONDS, Run, users_segment_paths
+from apex_gpu.ring.layout import RECORD, Records
 from apex_gpu.ring.segment import Segment, SegmentError
-from apex_gpu.snapshot import Kernel, Process, Snapshot
+from apex_gpu.snapshot import Snapshot
+
+UPDATE_SECONDS = 0.5
+RECENT_SECONDS = 30.0
+MOST_PROBLEMS = 10
+
+
+class _Follower:
+    """Empties a ring often, and hands its records on in batches that are worth analysing."""
+
+    def __init__(self, segment: Segment, emit: Callable[[Event], None]) -> None:
+        self.segment, self._emit = segment, emit
+        self._batches: list[Records] = []
+        self._names_sent = self._lost = 0
+        self.gpus: list[str] = []
+
+    def read(self) -> None:
+        dropped = self.segment.records_dropped
+        records = self.segment.read_records()
+        if lost := self.segment.records_dropped - dropped:
+            if self._batches:
+                self.send()
+            self._lost += lost
+        if len(records):
+            self._batches.append(records)
+
+    def send(self, alive: bool = True) -> None:
+        state = self.segment.read_state(alive)
+        records = np.frombuffer(b"".join(batch.data for batch in self._batches), RECORD)
+        names = self.segment.names[self._names_sent :]
+        self._emit(Update(self.segment.identity, names, self._lost, records, state))
+        self._batches, self._lost, self.gpus = [], 0, state.gpus
+        self._names_sent += len(names)
 
 
 class Monitor:
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._segments: dict[Path, Segment] = {}
-        self._problems: dict[Path, str] = {}
+    """Follows this user's live processes, or every user's that it may read.
+
+    Given a `run`, it follows that job alone, keeps ended processes and judges their whole life.
+    Otherwise ended processes disappear, and `time_use` and the verdict cover the last 30 seconds.
+    """
+
+    def __init__(
+        self,
+        all_users: bool = False,
+        *,
+        run: Run | None = None,
+        read_gpus: bool = True,
+        keep_ended: bool = False,
+        listener: Callable[[Event], None] | None = None,
+    ) -> None:
+        self._all_users, self._run, self._listener = all_users, run, listener
+        self._reads_gpus, self._keeps_ended = read_gpus, keep_ended or run is not None
+        self._ledger = Ledger(None if run else RECENT_SECONDS)
+        self._followers: dict[Path, _Follower] = {}
+        self._passed_over: dict[Path, str | None] = {}  # with the problem, if there is one
+        self._gpu_reader: GpuReader | None = None
+        self._tried_simulator = self._has_polled = False
+        self._next_update = 0.0
+
+    def __enter__(self) -> "Monitor":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._followers:
+            self._followers.popitem()[1].segment.close()
+
+    def watch(self, seconds: float) -> None:
+        """Polls for that long."""
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            self.poll()
+            time.sleep(min(left, POLL_SECONDS))
 
     def poll(self) -> None:
-        for path in self._run.segment_paths():
-            try:
-                if path not in self._segments:
-                    self._segments[path] = Segment(path)
-                self._segments[path].read_records()
-            except (SegmentError, OSError) as error:
-                self._segments.pop(path, None)
-                self._problems[path] = f"cannot read {path}: {error}"
+        """Call this every POLL_SECONDS, or a busy process's ring overflows."""
+        self._poll(update=time.monotonic() >= self._next_update)
 
     def snapshot(self) -> Snapshot:
-        self.poll()
-        processes = []
-        for segment in self._segments.values():
-            state = segment.read_state()
-            counts = zip(segment.names, state.name_launches, strict=True)
-            kernels = [Kernel(short_name(name), name, count) for name, count in counts if count]
-            kernels.sort(key=lambda kernel: -kernel.launches)
-            processes.append(Process(segment.identity, state, kernels))
-        return Snapshot(processes, list(self._problems.values()))
+        self._poll(update=True)
+        return self._snapshot()
+
+    def final_snapshot(self) -> Snapshot:
+        """Looks for steps once more, also in processes that live on. It ends the monitor's use."""
+        self._poll(update=True)
+        self._ledger.finish()
+        return self._snapshot()
+
+    def _snapshot(self) -> Snapshot:
+        problems = [problem for problem in self._passed_over.values() if problem][:MOST_PROBLEMS]
+        if self._gpu_reader and self._gpu_reader.problem:
+            problems.append(self._gpu_reader.problem)
+        return self._ledger.snapshot(time.time(), problems)
+
+    def _emit(self, event: Event) -> None:
+        self._ledger.add(event)
+        if self._listener:
+            self._listener(event)
+
+    def _poll(self, update: bool) -> None:
+        self._discover()
+        has_news = False
+        for path, follower in list(self._followers.items()):
+            try:
+                # Asked first, so that a dead process's last records are all read.
+                alive = follower.segment.is_alive()
+                follower.read()
+                # Energy counts from the first kernel, so that one is not kept waiting.
+                starts = not follower.gpus and follower.segment.has_used_a_gpu()
+                if update or starts or not alive:
+                    follower.send(alive)
+                has_news |= starts or not alive
+                if not alive:
+                    self._retire(path, None)
+            except (SegmentError, OSError) as error:
+                self._retire(path, error)
+        if update or has_news:
+            self._read_gpus()
+        if update:
+            self._next_update = time.monotonic() + UPDATE_SECONDS
+
+    def _discover(self) -> None:
+        paths = self._run.segment_paths() if self._run else users_segment_paths(self._all_users)
+        for path in set(paths) - self._followers.keys() - self._passed_over.keys():
+            try:
+                segment = Segment(path)
+                self._followers[path] = _Follower(segment, self._emit)
+                if not self._run and not self._has_polled:
+                    segment.skip_history()
+            except FileNotFoundError:
+                pass
+            except (SegmentError, OSError) as error:
+                self._retire(path, error)
+        self._has_polled = True
+        if not self._run:
+            for path in self._passed_over.keys() - set(paths):
+                del self._passed_over[path]
+
+    def _retire(self, path: Path, error: Exception | None) -> None:
+        cause = error.strerror if isinstance(error, OSError) else error
+        self._passed_over[path] = f"cannot read {path}: {cause}" if error else None
+        if follower := self._followers.pop(path, None):
+            follower.segment.close()
+            if not self._keeps_ended:
+                self._ledger.forget(follower.segment.identity.id)
+            if self._run:
+                self._run.discard(path)
+
+    def _read_gpus(self) -> None:
+        wanted = self._ledger.gpus_in_use() if self._run else None
+        if not self._reads_gpus or wanted == set():
+            return
+        simulated = self._ledger.has_simulated_process()
+        if self._gpu_reader is None:
+            self._gpu_reader = GpuReader(simulate=simulated and self._run is not None)
+        if self._gpu_reader.problem and simulated and not self._tried_simulator:
+            self._gpu_reader, self._tried_simulator = GpuReader(simulate=True), True
+        self._emit(GpuReadings(time.time(), self._gpu_reader.read(wanted)))

@@ -1,4 +1,7 @@
-"""What every renderer draws from: all that is known at one moment, as plain values."""
+"""What every renderer draws from: all that is known at one moment, as plain values.
+
+Names and details are the user's text, unescaped: pass them through `text.printable`.
+"""
 
 from dataclasses import dataclass
 
@@ -6,27 +9,148 @@ from apex_gpu.ring.state import Identity, State
 
 
 @dataclass(frozen=True)
+class Gpu:
+    """A reading that NVML did not give is None, and `unavailable` has the reason."""
+
+    uuid: str
+    index: int  # NVML's and nvidia-smi's, which need not be CUDA's
+    simulated: bool
+    unavailable: dict[str, str]  # by field
+    name: str | None = None
+    power_watts: float | None = None
+    power_limit_watts: float | None = None
+    sm_clock_hertz: int | None = None
+    memory_clock_hertz: int | None = None
+    memory_used_bytes: int | None = None
+    memory_total_bytes: int | None = None
+    temperature_celsius: int | None = None
+    utilization: float | None = None  # 0 to 1
+    throttle_reasons: list[str] | None = None  # from gpus.THROTTLE_REASONS
+    process_count: int | None = None  # with or without APEX
+    energy_joules: float | None = None  # the whole device's, since the driver loaded
+
+
+@dataclass(frozen=True)
 class Kernel:
-    name: str
+    name: str  # short, and unique in its process
     symbol: str
-    launches: int
+    launches: int  # exact
+    gpu_samples: int
+    gpu_seconds: float | None  # an estimate: the samples' mean times the launches
+
+
+@dataclass(frozen=True)
+class Steps:
+    count: int  # may be revised while the pattern is new
+    other_count: int  # of other patterns, such as evaluation
+    launches: int  # in one step, graph replays included
+    seconds: float  # the median of recent steps
+    recent_seconds: list[float]  # oldest first
+    last_unix_time: float
+
+
+@dataclass(frozen=True)
+class TimeUse:
+    """Where the time went in steady state. Shares are of `seconds`, from 0 to 1."""
+
+    seconds: float
+    launches: int  # graph replays included
+    waits: int  # synchronisations, and copies to or from the host
+    sync_share: float
+    copy_share: float
+    allocation_share: float
+    idle_share: float  # pauses of over a millisecond between driver calls
+    gpu_busy_share: float | None  # an estimate, from sampled launches
+    gpu_compute_share: float | None  # the same without NCCL, whose kernels wait for other ranks
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: str  # "launch-bound", "GPU-bound", "sync-bound" or "waiting for input"
+    evidence: str
+    advice: str
+
+
+@dataclass(frozen=True)
+class Energy:
+    """Whole devices' energy, from when the first kernel was seen."""
+
+    joules: float
+    seconds: float
+    joules_per_step: float | None  # an estimate: recent power times the step time
+    shared: bool  # NVML listed other processes on these devices
+
+
+@dataclass(frozen=True)
+class Operation:
+    kind: str  # "launch", "graph", "copy", "memset", "sync", "alloc" or "free"
+    name: str
+    seconds_ago: float
+    deferred: bool
+    failed: bool
 
 
 @dataclass(frozen=True)
 class Process:
     identity: Identity
     state: State
-    kernels: list[Kernel]
+    kernels: list[Kernel]  # by GPU time, then by launches
+    steps: Steps | None
+    time_use: TimeUse | None
+    verdict: Verdict | None
+    energy: Energy | None
+    last_operations: list[Operation]  # oldest first
+
+    @property
+    def label(self) -> str:
+        return self.identity.label
+
+    @property
+    def work(self) -> int:
+        """Launches and graph replays."""
+        return self.state.counters.get("launches", 0) + self.state.counters.get("graph_launches", 0)
+
+    @property
+    def seconds_since_last_call(self) -> float | None:
+        last = self.state.counters.get("last_call_ticks")
+        return self.identity.seconds(max(0, self.state.ticks - last)) if last else None
+
+    def seconds(self, counter: str) -> float:
+        """A counter of ticks, such as `sync_ticks`, in seconds."""
+        return self.identity.seconds(self.state.counters.get(counter, 0))
+
+
+@dataclass(frozen=True)
+class Straggler:
+    process_id: str  # Identity.id
+    rank: int
+    host: str
+    evidence: str
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    processes: list[Process]
-    problems: list[str]
+    unix_time: float
+    processes: list[Process]  # by job, rank and start
+    gpus: list[Gpu]
+    energy: Energy | None  # of the GPUs that these processes use, each counted once
+    stragglers: list[Straggler]  # at most one a job
+    problems: list[str]  # one line for each thing that could not be read
 
     @property
     def simulated(self) -> bool:
-        return any(process.identity.simulated for process in self.processes)
+        return any(each.identity.simulated for each in self.processes) or any(
+            gpu.simulated for gpu in self.gpus
+        )
+
+    @property
+    def busiest(self) -> Process | None:
+        """The process that speaks for a job, as ranks do the same steps."""
+        return max(self.processes, key=lambda process: process.work, default=None)
+
+    @property
+    def records_dropped(self) -> int:
+        return sum(process.state.records_dropped for process in self.processes)
 
     def total(self, counter: str) -> int:
         return sum(process.state.counters.get(counter, 0) for process in self.processes)

@@ -5,6 +5,7 @@ import click
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--report", metavar="FILE", help="Write the results as JSON.")
+@click.option("--record", metavar="DIR", help="Keep a recording, for `apex report`.")
 @click.option("--quiet", "-q", is_flag=True, help="Print no summary.")
 @click.option("--observe", is_flag=True, help="Watch, and change nothing.")
 @click.option("--disable", metavar="LIST", multiple=True, help="Features to turn off, or `all`.")
@@ -13,6 +14,7 @@ import click
 @click.argument("cmd", nargs=-1, type=click.UNPROCESSED, metavar="-- CMD [ARGS]...")
 def command(
     report: str | None,
+    record: str | None,
     quiet: bool,
     observe: bool,
     disable: tuple[str, ...],
@@ -31,7 +33,7 @@ def command(
     from apex_gpu.job.control_plane import ControlPlane, Plan
     from apex_gpu.job.environment import job_environment, original_environment, with_simulator
     from apex_gpu.job.features import choose_features
-    from apex_gpu.job.outputs import ReportFile, expand_path
+    from apex_gpu.job.outputs import ReportFile, create_recording, expand_path
     from apex_gpu.job.supervisor import Job, check_command, end_like_job
     from apex_gpu.ring.folder import Run
 
@@ -43,6 +45,9 @@ def command(
         env = with_simulator(env)
     check_command(cmd[0], env)
     report_file = None if report is None else ReportFile(expand_path(report, env, run.id))
+    recording = (
+        None if record is None else create_recording(expand_path(record, env, run.id), run.id)
+    )
     try:
         run.hold()
     except OSError as error:
@@ -52,7 +57,7 @@ def command(
     job = Job(cmd, env)
     control_plane = None
     with suppress(OSError):
-        control_plane = ControlPlane(Plan(run, cmd, simulate, quiet, report_file))
+        control_plane = ControlPlane(Plan(run, simulate, quiet, report_file, recording))
     status = job.wait()
     try:
         if control_plane:

@@ -5,16 +5,14 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from apex_gpu.errors import say
 from apex_gpu.job.outputs import ReportFile
-from apex_gpu.ring.folder import Run
+from apex_gpu.ring.folder import POLL_SECONDS, Run
 
-# The ring holds 160 ms of a program that launches 200,000 kernels a second.
-POLL_SECONDS = 0.04
 HEAD_START_SECONDS, HEAD_START_POLL_SECONDS = 0.3, 0.005
 FINISH_SECONDS = 60
 IMPATIENT = {signal.SIGINT, signal.SIGTERM}
@@ -23,10 +21,10 @@ IMPATIENT = {signal.SIGINT, signal.SIGTERM}
 @dataclass(frozen=True)
 class Plan:
     run: Run
-    command: Sequence[str]
     simulate: bool
     quiet: bool
     report: ReportFile | None
+    recording: Path | None
 
 
 class ControlPlane:
@@ -72,29 +70,33 @@ def _watch(plan: Plan, channel: socket.socket) -> None:
     deadline = time.monotonic() + HEAD_START_SECONDS
     while time.monotonic() < deadline and not plan.run.segment_paths():
         if job_ends_within(HEAD_START_POLL_SECONDS):
-            if plan.report or plan.run.segment_paths():
+            if plan.report or plan.recording or plan.run.segment_paths():
                 break
             _explain_absence(plan)
             return
 
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from apex_gpu.monitor import Monitor
+    from apex_gpu.recording.writer import Recorder
     from apex_gpu.render.report import report_json
     from apex_gpu.render.summary import summary_lines
 
-    monitor = Monitor(run=plan.run)
+    recorder = Recorder(plan.recording) if plan.recording else None
+    monitor = Monitor(run=plan.run, listener=recorder.add if recorder else None)
     monitor.poll()
     while not job_ends_within(POLL_SECONDS):
         monitor.poll()
     # Nothing arrives if the supervisor was killed.
     status = int(message) if (message := channel.recv(16)) else None
-    snapshot = monitor.snapshot()
+    snapshot = monitor.final_snapshot()
+    if recorder:
+        recorder.close(status)
     if plan.report:
         plan.report.write(report_json(snapshot, simulated=plan.simulate, exit_status=status))
     if not snapshot.processes and not snapshot.problems:
         _explain_absence(plan)
     elif not plan.quiet:
-        for line in summary_lines(snapshot):
+        for line in summary_lines(snapshot, failed=bool(status)):
             say(line)
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from apex_gpu.errors import ApexError, say
+from apex_gpu.recording import RECORDING_SUFFIX
 
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 JOB_VARIABLES = ("APEX_JOB", "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID")
@@ -24,6 +25,17 @@ def expand_path(pattern: str, env: Mapping[str, str], run_id: str) -> Path:
         "%": "%",
     }
     return Path(re.sub(r"%([hrj%])", lambda found: values[found[1]].replace("/", "_"), pattern))
+
+
+def create_recording(folder: Path, run_id: str) -> Path:
+    """Each run has a file of its own, so a whole cluster can share the folder."""
+    path = folder.absolute() / f"{os.uname().nodename}-{run_id}{RECORDING_SUFFIX}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        path.touch(exist_ok=False)
+    except OSError as error:
+        raise ApexError(f"cannot record in {folder}: {error.strerror}") from error
+    return path
 
 
 class ReportFile:

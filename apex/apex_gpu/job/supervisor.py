@@ -16,7 +16,6 @@ from typing import NoReturn
 from apex_gpu.errors import ApexError
 from apex_gpu.job.witness import Witness
 
-NOT_EXECUTABLE, NOT_FOUND = 126, 127
 SENT_BY_KERNEL = 0x80
 UNCATCHABLE = {signal.SIGKILL, signal.SIGSTOP}
 FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
@@ -25,18 +24,20 @@ TERMINAL_ACCESS = {signal.SIGTTIN, signal.SIGTTOU}
 WATCHED = signal.valid_signals() - UNCATCHABLE - FAULTS - TERMINAL_ACCESS
 
 
-class CannotStart(ApexError):
-    def __init__(self, program: str, problem: str, status: int) -> None:
-        super().__init__(f"{program}: {problem}")
-        self.exit_code = status
+class NotExecutable(ApexError):
+    exit_code = 126
+
+
+class NotFound(ApexError):
+    exit_code = 127
 
 
 def check_command(program: str, env: Mapping[str, str]) -> None:
     if shutil.which(program, path=env.get("PATH")):
         return
     if os.sep in program and os.path.exists(program):
-        raise CannotStart(program, "not an executable file", NOT_EXECUTABLE)
-    raise CannotStart(program, "command not found", NOT_FOUND)
+        raise NotExecutable(f"{program}: not an executable file")
+    raise NotFound(f"{program}: command not found")
 
 
 class Job:
@@ -48,8 +49,8 @@ class Job:
         try:
             self._process = self._spawn(command, env)
         except OSError as error:
-            status = NOT_FOUND if error.errno == errno.ENOENT else NOT_EXECUTABLE
-            raise CannotStart(command[0], f"cannot start: {error.strerror}", status) from error
+            kind = NotFound if error.errno == errno.ENOENT else NotExecutable
+            raise kind(f"{command[0]}: cannot start: {error.strerror}") from error
         self.pid = self._process.pid
         # Whoever is at the other end of a pipe must see the job close it.
         nothing = os.open(os.devnull, os.O_RDWR)

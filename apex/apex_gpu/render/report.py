@@ -1,7 +1,6 @@
 """The JSON report. Users store it, so keys are only ever added."""
 
 import json
-from dataclasses import asdict
 from typing import Any
 
 from apex_gpu.snapshot import Process, Snapshot
@@ -20,21 +19,28 @@ SUMMED = (
 
 
 def _process(process: Process) -> dict[str, Any]:
-    rest = asdict(process)
-    identity, state = rest.pop("identity"), rest.pop("state")
-    del state["name_launches"]
+    rest, identity, state = dict(vars(process)), vars(process.identity), dict(vars(process.state))
+    del rest["identity"], rest["state"], state["name_launches"]
     return {**identity, **state.pop("counters"), **state, **rest}
 
 
 def report_json(snapshot: Snapshot, simulated: bool = False, exit_status: int | None = None) -> str:
+    busiest = snapshot.busiest
+    steps = busiest.steps if busiest else None
     report = {
         "format_version": FORMAT_VERSION,
+        "unix_time": snapshot.unix_time,
         "simulated": simulated or snapshot.simulated,
         "exit_status": exit_status,
         **{counter: snapshot.total(counter) for counter in SUMMED},
-        "records_dropped": sum(process.state.records_dropped for process in snapshot.processes),
-        "steps": 0,
+        "records_dropped": snapshot.records_dropped,
+        "steps": steps.count if steps else 0,
+        "step_seconds": steps.seconds if steps else None,
+        "verdict": busiest.verdict if busiest else None,
+        "energy": snapshot.energy,
+        "stragglers": snapshot.stragglers,
         "processes": [_process(process) for process in snapshot.processes],
+        "gpus": snapshot.gpus,
         "problems": snapshot.problems,
     }
-    return json.dumps(report, indent=2) + "\n"
+    return json.dumps(report, indent=2, default=vars) + "\n"

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from apex_gpu._reader import ffi, lib
 
+# The ring holds 160 ms of a program that launches 200,000 kernels a second.
+POLL_SECONDS = 0.04
 PATH_MAX = 4096
 RUN_ID = re.compile(r"[A-Za-z0-9]{8,24}")
 
@@ -16,10 +18,6 @@ def own_folder() -> Path:
     path = ffi.new("char[]", PATH_MAX)
     lib.apex_folder_path(path, PATH_MAX)
     return Path(os.fsdecode(ffi.string(path)))
-
-
-def every_users_folder() -> list[Path]:
-    return sorted(own_folder().parent.glob("apex-[0-9]*"))
 
 
 def create_own_folder() -> Path:
@@ -38,6 +36,12 @@ def segment_paths(folder: Path, run_id: str = "") -> list[Path]:
     except OSError:
         return []
     return [folder / name for name in names if name.startswith(run_id) and name.endswith(".apex")]
+
+
+def users_segment_paths(all_users: bool) -> list[Path]:
+    """Those of dead processes too, until a later run or process cleans up."""
+    folders = own_folder().parent.glob("apex-[0-9]*") if all_users else [own_folder()]
+    return [path for folder in folders for path in segment_paths(folder)]
 
 
 class Run:

@@ -22,7 +22,7 @@ def _dtype(ctype: Any) -> np.dtype[Any]:
             }
         )
     if ctype.kind != "array":
-        return np.dtype(ctype.cname.removesuffix("_t"))
+        return np.dtype(str(ctype.cname).removesuffix("_t"))
     if ctype.item.cname == "char":
         return np.dtype(f"S{ctype.length}")
     return np.dtype((_dtype(ctype.item), ctype.length))

@@ -87,6 +87,14 @@ class Segment:
     def is_alive(self) -> bool:
         return bool(lib.apex_file_is_held(self._file.fileno()))
 
+    def has_used_a_gpu(self) -> bool:
+        self._check_size()
+        return bool(self._pointer.counters.devices_used)
+
+    @property
+    def records_dropped(self) -> int:
+        return int(self._dropped[0])
+
     def skip_history(self) -> None:
         """For a reader that attaches late: what was overwritten before then is not a loss."""
         self._check_size()
@@ -109,7 +117,7 @@ class Segment:
             self._name_bytes_left -= length
             self.names.append(_text(ffi.buffer(self._pointer.name_bytes)[offset : offset + length]))
 
-    def read_state(self) -> State:
+    def read_state(self, alive: bool) -> State:
         self._check_size()
         self._read_names()
         view, counters, now = self._view, self._view["counters"].copy(), lib.apex_ticks()
@@ -118,7 +126,7 @@ class Segment:
         inline = zip(REASONS, counters["inline_launches"].tolist(), strict=True)
         return State(
             ticks=now,
-            alive=self.is_alive(),
+            alive=alive,
             switched_off=int(view["switch_off"]) == lib.APEX_SWITCH_OFF,
             gpus=self._gpus(int(counters["devices_used"])),
             counters={name: int(counters[name]) for name in COUNTERS},
@@ -132,7 +140,7 @@ class Segment:
             calls=self._calls(now),
             queue_depth=depth,
             queue_age_seconds=self._age(int(view["oldest_queued_ticks"]), now) if depth else 0.0,
-            records_dropped=self._dropped[0],
+            records_dropped=self.records_dropped,
             name_launches=view["names"]["launches"][: len(self.names)].tolist(),
         )
 
@@ -154,6 +162,7 @@ class Segment:
             program=_text(raw["program"]),
             host=_text(raw["host"]),
             job=_text(raw["job"]),
+            run="" if self.path.name.startswith("0-") else self.path.name.partition("-")[0],
             rank=int(raw["rank"]) if raw["rank"] >= 0 else None,
             world_size=int(raw["world_size"]),
             driver_version=int(raw["driver_version"]),

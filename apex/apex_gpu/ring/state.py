@@ -11,7 +11,8 @@ class Identity:
     uid: int
     program: str
     host: str
-    job: str
+    job: str  # the launcher's id for it, or empty
+    run: str  # the `apex run` that started it, or empty
     rank: int | None
     world_size: int
     driver_version: int
@@ -19,6 +20,11 @@ class Identity:
     start_ticks: int
     start_unix_ns: int
     ticks_per_second: int
+
+    @property
+    def label(self) -> str:
+        rank = "" if self.rank is None else f"rank {self.rank}, "
+        return f"{self.program} ({rank}pid {self.pid} on {self.host})"
 
     def seconds(self, ticks: float) -> float:
         return ticks / self.ticks_per_second

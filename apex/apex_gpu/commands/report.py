@@ -1,0 +1,53 @@
+from pathlib import Path
+
+import click
+
+TOP_KERNELS = 15
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="DIR...")
+@click.option("--json", "as_json", is_flag=True, help="Print the JSON report instead of a summary.")
+@click.option(
+    "--perfetto", type=click.Path(path_type=Path), metavar="FILE", help="Write a timeline."
+)
+@click.option(
+    "--skip",
+    type=click.FloatRange(0),
+    default=0,
+    metavar="SECONDS",
+    help="Start the timeline later.",
+)
+def command(paths: tuple[Path, ...], as_json: bool, perfetto: Path | None, skip: float) -> None:
+    """Read recordings made by `apex run --record`.
+
+    Several recordings, such as each node's, are merged into one report.
+    """
+    from apex_gpu.errors import ApexError, say
+    from apex_gpu.recording import RECORDING_SUFFIX
+    from apex_gpu.recording.reader import find_recordings, merged_snapshot
+    from apex_gpu.render.perfetto import Timeline
+    from apex_gpu.render.report import report_json
+    from apex_gpu.render.summary import summary_lines
+    from apex_gpu.text import counted, printable
+
+    if perfetto and perfetto.resolve().suffix == RECORDING_SUFFIX:
+        raise ApexError(f"--perfetto would overwrite a recording: {perfetto}")
+    recordings = find_recordings(paths)
+    snapshot = merged_snapshot(recordings)
+    statuses = [each.exit_status for each in recordings]
+    status = next((each for each in statuses if each != 0), 0)
+    if perfetto:
+        timeline = Timeline(snapshot, skip)
+        with perfetto.open("w", encoding="utf-8") as file:
+            timeline.write((event for each in recordings for event in each.events()), file)
+        if timeline.left_out:
+            later = counted(timeline.left_out, "later call")
+            say(f"the timeline is full, and leaves out {later}: reach them with --skip")
+    if as_json:
+        click.echo(report_json(snapshot, exit_status=status), nl=False)
+        return
+    for line in summary_lines(snapshot, failed=status != 0, top_kernels=TOP_KERNELS):
+        click.echo(printable(line))
+    if not snapshot.processes:
+        click.echo("no CUDA process was recorded")

@@ -1,0 +1,27 @@
+"""What the monitor reads and a recording stores. The analysis takes either source alike."""
+
+from dataclasses import dataclass
+
+from apex_gpu.ring.layout import Records
+from apex_gpu.ring.state import Identity, State
+from apex_gpu.snapshot import Gpu
+
+
+@dataclass(frozen=True)
+class Update:
+    """What one process did since its last update."""
+
+    identity: Identity
+    new_names: list[str]
+    lost: int  # records missing just before these
+    records: Records
+    state: State
+
+
+@dataclass(frozen=True)
+class GpuReadings:
+    unix_time: float
+    gpus: list[Gpu]
+
+
+Event = Update | GpuReadings

@@ -1,0 +1,33 @@
+"""Finds the processes that `apex off` means."""
+
+import os
+from contextlib import suppress
+
+import psutil
+
+from apex_gpu.errors import ApexError
+from apex_gpu.ring.folder import users_segment_paths
+from apex_gpu.ring.segment import Segment, SegmentError
+
+
+def live_segments() -> list[Segment]:
+    segments = []
+    for path in users_segment_paths(all_users=False):
+        with suppress(SegmentError, OSError):
+            segments.append(Segment(path))
+    return [segment for segment in segments if segment.is_alive()]
+
+
+def select_by_pid(segments: list[Segment], pid: int) -> list[Segment]:
+    """Failing a match here, takes `pid` as `apex status` shows it for a process in a container."""
+    family = {pid}
+    with suppress(psutil.Error, OverflowError):
+        family.update(child.pid for child in psutil.Process(pid).children(recursive=True))
+    namespace = os.stat("/proc/self/ns/pid").st_ino
+    local = [each for each in segments if each.identity.pid_namespace == namespace]
+    if chosen := [each for each in local if each.identity.pid in family]:
+        return chosen
+    chosen = [each for each in segments if each.identity.pid == pid]
+    if len(chosen) > 1:
+        raise ApexError(f"several containers have a pid {pid}: run `apex off` inside the right one")
+    return chosen
