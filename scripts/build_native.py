@@ -48,7 +48,7 @@ def link_library(output: Path, sources: Sequence[Path], flags: Sequence[str]) ->
 
 def generate_entries(folder: Path) -> None:
     """Writes the shim's stubs, function table and linker map into `folder`."""
-    header = header_folder("cuda.h")
+    header = header_folder("cuda.h") / "cuda.h"
     subprocess.run([sys.executable, SCRIPTS / "generate_entries.py", header, folder], check=True)
 
 
@@ -60,7 +60,7 @@ def build_shim(output: Path, flags: Sequence[str]) -> None:
         sources = [*sorted(source.rglob("*.[cS]")), *shared]
         own = [f"-I{source}", f"-I{generated}", f"-Wl,--version-script={generated}/exports.map"]
         # Whole-program inlining keeps the launch path short across files.
-        link_library(output / "libapex.so", sources, [*own, *(flags or ["-flto"])])
+        link_library(output / "libapex.so", sources, [*own, *(flags or ["-flto=auto"])])
 
 
 def build_simulator(output: Path, flags: Sequence[str]) -> None:

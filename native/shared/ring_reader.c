@@ -26,7 +26,8 @@ size_t apex_ring_read(const struct apex_segment *segment, uint64_t *cursor,
 
     /* Keeps the copy ahead of the second look, which finds what was overwritten meanwhile. */
     __atomic_thread_fence(__ATOMIC_ACQUIRE);
-    uint64_t torn = overwritten(first, __atomic_load_n(&segment->records_written, __ATOMIC_RELAXED));
+    uint64_t torn =
+        overwritten(first, __atomic_load_n(&segment->records_written, __ATOMIC_RELAXED));
     if (torn > count)
         torn = count;
     if (torn)

@@ -1,0 +1,142 @@
+#include "blas/objects.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/failure.h"
+#include "core/gate.h"
+#include "core/lock.h"
+
+enum { MAX_CALLS_REMEMBERED = 1 << 16, SPARE_OBJECTS = 32, WIDEST_ALIGNMENT = 256 };
+
+static struct map objects, calls;
+static uint64_t last_use, generation;
+/* Frameworks make and destroy several descriptors for each matrix call. */
+static struct blas_object *spares[SPARE_OBJECTS];
+static size_t spare_count;
+
+char blas_subject_of(const struct entry *entry) {
+    return entry->function->signature[entry->function->arity + 1];
+}
+
+word blas_pointer_class(word pointer) {
+    return pointer ? 1 + (word)__builtin_ctzll(pointer | WIDEST_ALIGNMENT) : 0;
+}
+
+struct blas_object *blas_find(word address) { return as_pointer(map_get(&objects, address)); }
+
+uint64_t blas_untrack(word address) {
+    struct blas_object *object = as_pointer(map_remove(&objects, address));
+    if (!object)
+        return 0;
+    uint64_t position = object->last_use;
+    if (spare_count < SPARE_OBJECTS)
+        spares[spare_count++] = object;
+    else
+        free(object);
+    return position;
+}
+
+struct blas_object *blas_track(word address, char kind, word identity) {
+    blas_untrack(address);
+    struct blas_object *object = spare_count ? spares[--spare_count] : malloc(sizeof *object);
+    if (!object || !map_put(&objects, address, (word)object)) {
+        free(object);
+        return NULL;
+    }
+    object->identity = object->contents = hash_add(identity, (word)kind);
+    object->last_use = 0;
+    object->kind = kind;
+    object->setting_count = 0;
+    return object;
+}
+
+static size_t index_of(const struct blas_object *object, uint8_t id) {
+    size_t index = 0;
+    while (index < object->setting_count && object->setting_ids[index] != id)
+        index++;
+    return index;
+}
+
+static word setting_hash(uint8_t id, word value) { return hash_add(hash_add(0, id), value); }
+
+bool blas_store(struct blas_object *object, uint8_t id, word value) {
+    size_t index = index_of(object, id);
+    if (index == MAX_SETTINGS)
+        return false;
+    if (index < object->setting_count)
+        object->contents ^= setting_hash(id, object->setting_values[index]);
+    else
+        object->setting_ids[object->setting_count++] = id;
+    object->setting_values[index] = value;
+    object->contents ^= setting_hash(id, value);
+    return true;
+}
+
+word blas_setting(const struct blas_object *object, uint8_t id, word otherwise) {
+    size_t index = index_of(object, id);
+    return index < object->setting_count ? object->setting_values[index] : otherwise;
+}
+
+void blas_note_use(struct blas_object *object, uint64_t position) {
+    last_use = object->last_use = position;
+}
+uint64_t blas_last_use(void) { return last_use; }
+
+void *blas_recall(word key) { return as_pointer(map_get(&calls, key)); }
+
+void *blas_remember(word key, size_t size) {
+    if (calls.count == MAX_CALLS_REMEMBERED)
+        blas_forget_calls();
+    return map_create_object(&calls, key, size);
+}
+
+uint64_t blas_generation(void) { return generation; }
+
+void blas_forget_calls(void) {
+    map_free_objects(&calls);
+    generation++;
+}
+
+void blas_wait_for(word address) {
+    lock();
+    const struct blas_object *object = blas_find(address);
+    uint64_t position = object ? object->last_use : 0;
+    unlock();
+    queue_wait(position);
+}
+
+int on_blas_other(struct entry *entry, word *args) {
+    (void)entry;
+    blas_wait_for(args[0]);
+    return 0;
+}
+
+int on_blas_untrack(struct entry *entry, word *args) {
+    (void)entry;
+    lock();
+    uint64_t position = blas_untrack(args[0]);
+    unlock();
+    queue_wait(position);
+    return 0;
+}
+
+/* It may change any object that it is given, or how the library chooses kernels. */
+int on_blas_unknown(struct entry *entry, word *args) {
+    (void)entry;
+    lock();
+    for (int i = 0; i < REGISTER_WORDS; i++)
+        blas_untrack(args[i]);
+    blas_forget_calls();
+    uint64_t position = last_use;
+    unlock();
+    queue_wait(position);
+    return 0;
+}
+
+/* Log lines and callbacks must come when, and on the thread where, the call is made. */
+int on_blas_logger(struct entry *entry, word *args) {
+    (void)args;
+    step_aside(APEX_BLAS, APEX_LOGGING, entry->function->name);
+    return 0;
+}

@@ -1,0 +1,61 @@
+/* Where the stubs arrive. */
+#include <errno.h>
+
+#include "blas/matmul.h"
+#include "core/failure.h"
+#include "core/gate.h"
+#include "core/process.h"
+#include "core/thread.h"
+#include "loader/entry.h"
+
+static COLD int dispatch_slowly(struct entry *entry, word *args) {
+    if (entry->kind == CLASS_proc_address)
+        return entry->handle(entry, args);
+    if (self.is_submitting) {
+        matmul_note_queued_call(entry);
+        return call_real(entry, args);
+    }
+    /* From a signal handler, usually on its way to exit: the state may be half written. */
+    if (self.holds_lock) {
+        queue_wait(queue_tail());
+        return call_real(entry, args);
+    }
+    if (!process_is_running()) {
+        /* cuBLAS may initialise the driver inside the call that creates its handle. */
+        if (entry->kind == CLASS_init || entry->kind == CLASS_handle_create)
+            return entry->handle(entry, args);
+        if (!process_start())
+            return call_real(entry, args);
+    }
+    if (self.trial && entry->is_library)
+        return call_real(entry, args);
+    if (!self.slot)
+        thread_register();
+    if (self.trial)
+        matmul_note_trial_call(entry, args);
+    return entry->handle(entry, args);
+}
+
+USED_BY_STUBS int dispatch(struct entry *entry, word *args) {
+    /* A thread has a slot only in a running process. */
+    if (unlikely(!self.slot || self.trial || self.holds_lock || self.is_submitting))
+        return dispatch_slowly(entry, args);
+    return entry->handle(entry, args);
+}
+
+static int return_failure(void) { return PEEK(failure_error); }
+
+/* For functions whose signature is not known. Returns where to jump. */
+USED_BY_STUBS void *dispatch_before(struct entry *entry, word *registers) {
+    if (self.is_submitting)
+        matmul_note_queued_call(entry);
+    if (self.is_submitting || self.holds_lock || process_is_forked() ||
+        (self.trial && entry->is_library))
+        return entry->real;
+    int saved_errno = errno;
+    if (self.trial)
+        matmul_note_trial_call(entry, registers);
+    int error = entry->handle(entry, registers);
+    errno = saved_errno;
+    return error ? (void *)return_failure : entry->real;
+}

@@ -1,0 +1,99 @@
+#include "core/gate.h"
+
+#include <stdio.h>
+
+#include "core/lock.h"
+#include "core/options.h"
+#include "core/queue.h"
+#include "core/segment.h"
+
+_Static_assert(APEX_REASON_COUNT <= 64, "a reason is a bit of `shut`");
+
+static uint64_t shut; /* bit i: reason i holds. The lowest is the one reported. */
+static unsigned closings[APEX_REASON_COUNT];
+static enum apex_reason judged;
+static enum apex_reason stepped_aside[APEX_FEATURE_COUNT];
+
+static uint64_t bit(enum apex_reason reason) { return (uint64_t)(reason != APEX_ACTIVE) << reason; }
+
+static bool is_switched_off(void) { return PEEK(segment->switch_off) == APEX_SWITCH_OFF; }
+
+enum apex_reason gate_reason(void) {
+    if (unlikely(shut))
+        return (enum apex_reason)__builtin_ctzll(shut);
+    return unlikely(is_switched_off()) ? APEX_SWITCHED_OFF : APEX_ACTIVE;
+}
+
+bool gate_is_judged_shut(void) { return judged && !(shut & ~bit(judged)); }
+
+void gate_close(enum apex_reason reason) {
+    closings[reason]++;
+    shut |= bit(reason);
+}
+
+void gate_open(enum apex_reason reason) {
+    if (--closings[reason] == 0)
+        shut &= ~bit(reason);
+}
+
+void feature_report(enum apex_feature feature, enum apex_reason reason, const char *detail) {
+    if (stepped_aside[feature])
+        return;
+    struct apex_feature_state *state = &segment->features[feature];
+    state->reason = reason;
+    (void)snprintf(state->detail, sizeof state->detail, "%s", detail);
+}
+
+void gate_judge(enum apex_reason verdict) {
+    shut = (shut & ~bit(judged)) | bit(verdict);
+    judged = verdict;
+    feature_report(APEX_SUBMIT, verdict, "");
+    feature_report(APEX_BLAS, verdict, "");
+}
+
+static void turn_off(enum apex_feature feature, enum apex_reason reason, const char *detail) {
+    if (stepped_aside[feature])
+        return;
+    feature_report(feature, reason, detail);
+    POKE(stepped_aside[feature], reason);
+    if (feature == APEX_SUBMIT)
+        gate_close(reason);
+}
+
+void step_aside(enum apex_feature feature, enum apex_reason reason, const char *detail) {
+    lock();
+    turn_off(feature, reason, detail);
+    if (feature == APEX_SUBMIT)
+        turn_off(APEX_BLAS, reason, detail);
+    /* These change how the program looks to its observer, or were meant for all of APEX. */
+    if (reason == APEX_PROFILER || reason == APEX_DEBUGGER || reason == APEX_SWITCHED_OFF)
+        turn_off(APEX_HOST, reason, detail);
+    unlock();
+    if (!self.is_submitting)
+        queue_wait(queue_tail());
+}
+
+void gate_obey_switch(void) {
+    if (unlikely(is_switched_off()) &&
+        !(has_stepped_aside(APEX_SUBMIT) && has_stepped_aside(APEX_HOST)))
+        step_aside(APEX_SUBMIT, APEX_SWITCHED_OFF, "");
+}
+
+void gate_start(void) {
+    lock();
+    for (unsigned feature = 0; feature < APEX_FEATURE_COUNT; feature++)
+        if (!feature_is_wanted(feature))
+            turn_off(feature, options()->features & 1U << feature ? APEX_OBSERVING : APEX_DISABLED,
+                     "");
+    if (stepped_aside[APEX_SUBMIT])
+        turn_off(APEX_BLAS, stepped_aside[APEX_SUBMIT], "needs submit");
+    feature_report(APEX_HOST, APEX_FEW_LAUNCHES, "");
+    gate_judge(options()->always_defer ? APEX_ACTIVE : APEX_FEW_LAUNCHES);
+    unlock();
+}
+
+enum apex_reason reason_for_stepping_aside(enum apex_feature feature) {
+    return PEEK(stepped_aside[feature]);
+}
+
+bool has_stepped_aside(enum apex_feature feature) { return reason_for_stepping_aside(feature); }

@@ -1,0 +1,41 @@
+/* Spin locks. None is held across a call that can wait for the GPU or for the loader. */
+#ifndef APEX_LOCK_H
+#define APEX_LOCK_H
+
+#include "base.h"
+#include "core/thread.h"
+
+struct spinlock {
+    int is_taken;
+};
+
+/* Spins at first, then yields, then sleeps. `rounds` starts at 0. */
+void back_off(unsigned *rounds);
+void spin_lock_slowly(struct spinlock *spinlock);
+
+static inline void spin_lock(struct spinlock *spinlock) {
+    if (unlikely(__atomic_exchange_n(&spinlock->is_taken, 1, __ATOMIC_ACQUIRE)))
+        spin_lock_slowly(spinlock);
+}
+
+static inline void spin_unlock(struct spinlock *spinlock) {
+    __atomic_store_n(&spinlock->is_taken, 0, __ATOMIC_RELEASE);
+}
+
+/* "The lock": guards the queue's tail, the segment and all that APEX knows of the driver. */
+extern struct spinlock state_lock;
+
+static inline void lock(void) {
+    self.holds_lock = true;
+    /* A signal handler on this thread must see the flag whenever the lock is taken. */
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    spin_lock(&state_lock);
+}
+
+static inline void unlock(void) {
+    spin_unlock(&state_lock);
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    self.holds_lock = false;
+}
+
+#endif

@@ -1,0 +1,57 @@
+#include "core/options.h"
+
+#include <ctype.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { DEFAULT_LAG_MICROSECONDS = 300, MAX_LAG_MICROSECONDS = 10000000 };
+enum { ON_BY_DEFAULT = 1U << APEX_SUBMIT | 1U << APEX_BLAS | 1U << APEX_HOST };
+
+static struct options parsed;
+
+static const char *setting(const char *name) {
+    const char *value = secure_getenv(name);
+    return value ? value : "";
+}
+
+static bool is_word(const char *text, size_t length, const char *name) {
+    return strlen(name) == length && strncasecmp(text, name, length) == 0;
+}
+
+static unsigned features_in(const char *list) {
+    unsigned features = 0;
+    while (*(list += strspn(list, ", "))) {
+        size_t length = strcspn(list, ", ");
+        for (unsigned i = 0; i < APEX_FEATURE_COUNT; i++)
+            if (is_word(list, length, apex_feature_name(i)) || is_word(list, length, "all"))
+                features |= 1U << i;
+        list += length;
+    }
+    return features;
+}
+
+static void parse(void) {
+    parsed.features = (ON_BY_DEFAULT | features_in(setting("APEX_ENABLE"))) &
+                      ~features_in(setting("APEX_DISABLE"));
+    parsed.observe = strcmp(setting("APEX_OBSERVE"), "1") == 0;
+    if (strcmp(setting("APEX_SUBMIT"), "lag") == 0) {
+        unsigned long lag = strtoul(setting("APEX_LAG_US"), NULL, 10);
+        parsed.lag_microseconds =
+            lag ? (unsigned)smaller(lag, MAX_LAG_MICROSECONDS) : DEFAULT_LAG_MICROSECONDS;
+    }
+    parsed.always_defer = parsed.lag_microseconds || strcmp(setting("APEX_SUBMIT"), "always") == 0;
+    const char *run = setting("APEX_RUN");
+    for (size_t i = 0; i < sizeof parsed.run - 1 && isalnum((unsigned char)run[i]); i++)
+        parsed.run[i] = run[i];
+}
+
+const struct options *options(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, parse);
+    return &parsed;
+}
+
+bool feature_is_wanted(enum apex_feature feature) {
+    return !options()->observe && options()->features & 1U << feature;
+}

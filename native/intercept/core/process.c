@@ -1,0 +1,115 @@
+#include "core/process.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "core/call.h"
+#include "core/gate.h"
+#include "core/lock.h"
+#include "core/observers.h"
+#include "core/segment.h"
+#include "core/time.h"
+#include "driver/driver.h"
+#include "host/host.h"
+#include "loader/bypass.h"
+
+enum { EXIT_PATIENCE_MICROSECONDS = 2000000, MAX_EXIT_HANDLERS = 16384 };
+
+static enum { WAITING, STARTING, RUNNING, FORKED } state;
+static __thread bool is_starting __attribute__((tls_model("initial-exec")));
+
+/* Acquire: everything that start() set up is visible. */
+bool process_is_running(void) { return __atomic_load_n(&state, __ATOMIC_ACQUIRE) == RUNNING; }
+bool process_is_forked(void) { return PEEK(state) == FORKED; }
+
+static void drain_at_exit(void) {
+    if (!process_is_running() || self.is_submitting)
+        return;
+    if (!self.holds_lock) {
+        lock();
+        gate_close(APEX_EXITING);
+        unlock();
+    }
+    queue_wait(self.last_queued);
+    /* Another thread's work may be stuck behind a kernel that will never finish. */
+    if (!queue_wait_unless_stuck(queue_tail(), EXIT_PATIENCE_MICROSECONDS))
+        queue_abandon();
+}
+
+void process_drain_first_at_exit(void) {
+    static unsigned registered;
+    if (PEEK(registered) < MAX_EXIT_HANDLERS && atexit(drain_at_exit) == 0)
+        ADD(registered, 1);
+}
+
+static void start(void) {
+    time_calibrate();
+    gate_start();
+    judge_start();
+    host_report_allocator();
+    const char *missing = driver_find_missing_function();
+    if (driver.version < MIN_DRIVER_VERSION)
+        step_aside(APEX_SUBMIT, APEX_OLD_DRIVER, "");
+    else if (missing)
+        step_aside(APEX_SUBMIT, APEX_MISSING_FUNCTION, missing);
+    observers_check_environment();
+    observers_check_tracer();
+    segment_publish();
+}
+
+bool process_start(void) {
+    if (is_starting || process_is_forked() || !driver_is_initialised())
+        return false;
+    int saved_errno = errno;
+    is_starting = true;
+    /* Before other threads are made to wait, since it can need the loader's lock. */
+    bypass_check_all_objects();
+    __typeof__(state) expected = WAITING;
+    if (__atomic_compare_exchange_n(&state, &expected, STARTING, false, __ATOMIC_RELAXED,
+                                    __ATOMIC_RELAXED)) {
+        driver_load();
+        start();
+        __atomic_store_n(&state, RUNNING, __ATOMIC_RELEASE);
+    }
+    for (unsigned rounds = 0; !process_is_running();)
+        back_off(&rounds);
+    is_starting = false;
+    errno = saved_errno;
+    return true;
+}
+
+int on_init(struct entry *entry, word *args) {
+    int result = call_real(entry, args);
+    if (result == CUDA_SUCCESS && !process_is_running())
+        process_start();
+    return result;
+}
+
+/* The child should not inherit a lock that only the submit thread, which it lacks, could free. */
+static void before_fork(void) {
+    if (process_is_running() && !self.is_submitting && !self.holds_lock)
+        drain_for(ORDER(AFTER_NOTHING));
+}
+
+static void in_forked_child(void) {
+    entries_after_fork();
+    state_lock = (struct spinlock){0};
+    if (state == WAITING)
+        return;
+    state = FORKED;
+    self.slot = NULL;
+    queue_abandon();
+    segment_after_fork();
+}
+
+__attribute__((constructor)) static void at_load(void) {
+    pthread_atfork(before_fork, NULL, in_forked_child);
+    bypass_start();
+}
+
+__attribute__((destructor)) static void at_unload(void) {
+    drain_at_exit();
+    if (process_is_running())
+        segment_at_exit();
+}

@@ -1,0 +1,261 @@
+#include "core/queue.h"
+
+#include <linux/futex.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "core/failure.h"
+#include "core/judge.h"
+#include "core/lock.h"
+#include "core/options.h"
+#include "core/segment.h"
+#include "core/time.h"
+#include "driver/contexts.h"
+#include "driver/driver.h"
+
+enum { LINE = 64, PREFETCH_DISTANCE = 1024 };
+/* Under lag, the time that the submit thread gets before a waiter does its work. */
+enum { LAG_GRACE_MICROSECONDS = 20000 };
+
+static char bytes_queued[QUEUE_BYTES] OWN_LINE;
+
+/* Each group is written by one side, and has its own cache lines. */
+static struct {
+    uint64_t tail, free_until, stream_work_end, operation_count, wake_ups;
+    struct lane lane;
+    const struct thread *last_thread;
+    int submitter_sleeps;
+} OWN_LINE producer;
+
+static struct {
+    uint64_t tail;
+} OWN_LINE published;
+
+static struct {
+    uint64_t head;
+    int is_claimed; /* by whichever thread is submitting */
+} OWN_LINE progress;
+
+static struct {
+    uint64_t operation_count, working, blocked;
+} OWN_LINE consumer;
+
+static struct {
+    uint64_t waiting, stuck_head;
+    bool is_abandoned;
+} OWN_LINE waiters = {.stuck_head = UINT64_MAX};
+
+static struct operation *operation_at(uint64_t position) {
+    return (struct operation *)&bytes_queued[position % QUEUE_BYTES];
+}
+
+/* Acquire: the operations before the tail are whole. */
+uint64_t queue_tail(void) { return __atomic_load_n(&published.tail, __ATOMIC_ACQUIRE); }
+/* Acquire: the operations before the head have reached the driver, and their bytes are free. */
+uint64_t queue_head(void) { return __atomic_load_n(&progress.head, __ATOMIC_ACQUIRE); }
+
+bool queue_is_pending(uint64_t position) {
+    /* The producer's last sight of the head saves fetching the submitter's cache line. */
+    return position + QUEUE_BYTES > PEEK(producer.free_until) && position > queue_head();
+}
+
+struct lane queue_lane(void) { return producer.lane; }
+bool queue_has_stream_work(void) { return queue_is_pending(producer.stream_work_end); }
+
+static struct operation *reserve(size_t bytes) {
+    bytes = round_up(bytes, LINE);
+    size_t before_wrap = QUEUE_BYTES - producer.tail % QUEUE_BYTES;
+    size_t padding = unlikely(bytes > before_wrap) ? before_wrap : 0;
+    if (unlikely(producer.tail + padding + bytes > producer.free_until)) {
+        POKE(producer.free_until, queue_head() + QUEUE_BYTES);
+        if (producer.tail + padding + bytes > producer.free_until)
+            return NULL;
+    }
+    if (unlikely(padding)) {
+        *operation_at(producer.tail) = (struct operation){.bytes = (uint32_t)padding};
+        producer.tail += padding;
+    }
+    struct operation *operation = operation_at(producer.tail);
+    operation->bytes = (uint32_t)bytes;
+    return operation;
+}
+
+void *queue_reserve(struct lane lane, size_t bytes, enum apex_reason *reason) {
+    if (unlikely(lane.stream != producer.lane.stream || lane.context != producer.lane.context)) {
+        if (queue_has_stream_work()) {
+            *reason = APEX_OTHER_STREAM;
+            return NULL;
+        }
+        producer.lane = lane;
+    }
+    struct operation *operation = reserve(bytes);
+    if (unlikely(!operation)) {
+        *reason = APEX_QUEUE_FULL;
+        return NULL;
+    }
+    operation->context = lane.context;
+    producer.stream_work_end = producer.tail + operation->bytes;
+    producer.last_thread = &self;
+    return operation;
+}
+
+void *queue_reserve_aside(size_t bytes) {
+    /* Behind another thread's work it could make this thread wait for a stream it never used. */
+    CUcontext context = producer.last_thread == &self ? current_context() : NULL;
+    struct operation *operation = context ? reserve(bytes) : NULL;
+    if (operation)
+        operation->context = context;
+    return operation;
+}
+
+static COLD void wake_submitter(void) {
+    POKE(producer.submitter_sleeps, 0);
+    producer.wake_ups++;
+    syscall(SYS_futex, &producer.submitter_sleeps, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+
+uint64_t queue_commit(struct operation *operation, struct entry *entry,
+                      int (*run)(struct operation *), uint64_t time) {
+    operation->run = run;
+    operation->entry = entry;
+    operation->time = time;
+    /* The submitter last read these lines, so writing them would stall without this. */
+    for (size_t offset = 0, bytes = operation->bytes; offset < bytes; offset += LINE)
+        prefetch_for_write(operation_at(producer.tail + PREFETCH_DISTANCE + offset));
+    self.last_queued = producer.tail += operation->bytes;
+    segment->operations_queued = ++producer.operation_count;
+    __atomic_store_n(&published.tail, producer.tail, __ATOMIC_RELEASE);
+    if (unlikely(PEEK(producer.submitter_sleeps)))
+        wake_submitter();
+    return producer.tail;
+}
+
+void queue_sleep_until_work(void) {
+    /* Under the lock, a producer either has published its work or will see the flag. That
+     * spares every commit a fence. */
+    lock();
+    POKE(producer.submitter_sleeps, queue_head() == producer.tail);
+    unlock();
+    while (PEEK(producer.submitter_sleeps))
+        syscall(SYS_futex, &producer.submitter_sleeps, FUTEX_WAIT_PRIVATE, 1, NULL, NULL, 0);
+}
+
+struct queued_call {
+    struct operation operation;
+    word args[REGISTER_WORDS];
+};
+
+static int run_call(struct operation *operation) {
+    return call_real(operation->entry, ((struct queued_call *)operation)->args);
+}
+
+uint64_t queue_call(struct entry *entry, const word *args, const struct lane *lane) {
+    enum apex_reason reason;
+    struct queued_call *call =
+        lane ? queue_reserve(*lane, sizeof *call, &reason) : queue_reserve_aside(sizeof *call);
+    if (!call)
+        return 0;
+    memcpy(call->args, args, sizeof call->args);
+    return queue_commit(&call->operation, entry, run_call, ticks_now());
+}
+
+static int make_current(CUcontext context, struct borrowed_context *borrowed) {
+    uint64_t generation = contexts_generation();
+    if (likely(context == borrowed->context && generation == borrowed->generation))
+        return CUDA_SUCCESS;
+    int result =
+        borrowed->is_pushed ? driver.cuCtxSetCurrent(context) : driver.cuCtxPushCurrent_v2(context);
+    if (result == CUDA_SUCCESS)
+        *borrowed = (struct borrowed_context){context, generation, true};
+    return result;
+}
+
+static void run(struct operation *operation, struct borrowed_context *borrowed) {
+    POKE(segment->oldest_queued_ticks, operation->time);
+    if (likely(!failure_discards(operation))) {
+        uint64_t start = ticks_now();
+        int result = make_current(operation->context, borrowed);
+        if (likely(result == CUDA_SUCCESS))
+            result = operation->run(operation);
+        uint64_t spent = excess(ticks_now(), start), work = judge_work_in(operation->entry, spent);
+        POKE(consumer.working, consumer.working + work);
+        POKE(consumer.blocked, consumer.blocked + spent - work);
+        if (unlikely(result != CUDA_SUCCESS))
+            failure_raise(operation, result);
+    }
+    POKE(segment->operations_submitted, ++consumer.operation_count);
+}
+
+bool queue_submit(uint64_t position, struct borrowed_context *borrowed) {
+    if (PEEK(progress.is_claimed) || __atomic_exchange_n(&progress.is_claimed, 1, __ATOMIC_ACQUIRE))
+        return false;
+    self.is_submitting = true;
+    for (uint64_t head = PEEK(progress.head); head < position && !PEEK(waiters.is_abandoned);) {
+        struct operation *operation = operation_at(head);
+        head += operation->bytes;
+        for (size_t offset = 0; head + offset < position && offset < 4 * LINE; offset += LINE)
+            __builtin_prefetch(operation_at(head + offset));
+        if (likely(operation->run))
+            run(operation, borrowed);
+        __atomic_store_n(&progress.head, head, __ATOMIC_RELEASE);
+    }
+    self.is_submitting = false;
+    __atomic_store_n(&progress.is_claimed, 0, __ATOMIC_RELEASE);
+    return true;
+}
+
+/* The submit thread may be asleep, or held up by a lock that this thread has. */
+static void submit_from_this_thread(uint64_t position) {
+    if (PEEK(progress.is_claimed))
+        return;
+    struct borrowed_context borrowed = {current_context(), contexts_generation(), false};
+    queue_submit(position, &borrowed);
+    if (borrowed.is_pushed)
+        driver.cuCtxPopCurrent_v2(NULL);
+}
+
+static bool wait_for(uint64_t position, uint64_t patience) {
+    if (!queue_is_pending(position))
+        return true;
+    bool must_finish = patience == UINT64_MAX;
+    unsigned lag = options()->lag_microseconds, rounds = 0;
+    uint64_t grace = lag ? ticks_in_microseconds(lag + LAG_GRACE_MICROSECONDS) : 0;
+    uint64_t start = ticks_now(), moved = start, seen = queue_head();
+    for (uint64_t head = seen; head < position && !PEEK(waiters.is_abandoned);
+         head = queue_head()) {
+        uint64_t now = ticks_now();
+        if (head != seen) {
+            seen = head;
+            moved = now;
+            rounds = 0;
+        } else if (!must_finish && excess(now, moved) > patience) {
+            POKE(waiters.stuck_head, head);
+            break;
+        }
+        /* A thread that need not wait must not risk getting stuck in another's launch. */
+        if (must_finish && excess(now, moved) >= grace)
+            submit_from_this_thread(position);
+        back_off(&rounds);
+    }
+    uint64_t waited = excess(ticks_now(), start);
+    ADD(waiters.waiting, waited);
+    ADD(segment->counters.drains, 1);
+    ADD(segment->counters.drain_ticks, waited);
+    return !queue_is_pending(position);
+}
+
+void queue_wait(uint64_t position) { wait_for(position, UINT64_MAX); }
+
+bool queue_wait_unless_stuck(uint64_t position, uint64_t microseconds) {
+    bool is_known_stuck =
+        microseconds <= STUCK_MICROSECONDS && PEEK(waiters.stuck_head) == queue_head();
+    return wait_for(position, is_known_stuck ? 0 : ticks_in_microseconds(microseconds));
+}
+
+void queue_abandon(void) { POKE(waiters.is_abandoned, true); }
+
+struct queue_costs queue_costs(void) {
+    return (struct queue_costs){PEEK(consumer.working), PEEK(consumer.blocked),
+                                PEEK(waiters.waiting), producer.wake_ups};
+}

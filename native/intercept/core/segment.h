@@ -1,0 +1,21 @@
+/* This process's segment. It is private memory until segment_publish(), and stays so if no file
+ * can be had. Anything may have overwritten it, so nothing read from it steers the shim. */
+#ifndef APEX_SEGMENT_H
+#define APEX_SEGMENT_H
+
+#include "base.h"
+
+/* The largest page size of the supported systems: the file is mapped over this variable. */
+enum { SEGMENT_ALIGNMENT = 65536 };
+extern char segment_space[];
+
+static inline struct apex_segment *segment_address(void) {
+    return as_pointer(round_up((uintptr_t)segment_space, SEGMENT_ALIGNMENT));
+}
+#define segment segment_address()
+
+void segment_publish(void);
+void segment_at_exit(void);
+void segment_after_fork(void);
+
+#endif

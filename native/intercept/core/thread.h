@@ -1,0 +1,25 @@
+/* What APEX keeps for each thread. */
+#ifndef APEX_THREAD_H
+#define APEX_THREAD_H
+
+#include "base.h"
+
+struct thread {
+    struct apex_thread *slot;   /* NULL until the thread's first call */
+    uint64_t last_queued;       /* queue position of its newest operation */
+    uint64_t judged_window;     /* the last of the judge's windows in which it launched */
+    struct matmul_trial *trial; /* set while it runs a new matrix call inline */
+    int tid;
+    uint16_t slot_index;
+    bool holds_lock;
+    bool is_submitting; /* inside a queued operation */
+};
+
+extern __thread struct thread self __attribute__((tls_model("initial-exec")));
+
+/* Gives the calling thread a slot in the segment until it exits. */
+void thread_register(void);
+/* Starts a detached thread that takes none of the program's signals. */
+bool thread_start(void *(*run)(void *), const char *name);
+
+#endif

@@ -1,0 +1,19 @@
+#ifndef APEX_TIME_H
+#define APEX_TIME_H
+
+#include <time.h>
+
+#include "base.h"
+
+extern uint64_t ticks_per_second;
+
+void time_calibrate(void);
+uint64_t clock_nanoseconds(clockid_t clock);
+/* Unlike nanosleep, not a cancellation point. */
+void sleep_microseconds(uint64_t microseconds);
+
+static inline uint64_t ticks_in_microseconds(uint64_t microseconds) {
+    return ticks_per_second / 1000 * microseconds / 1000;
+}
+
+#endif

@@ -1,0 +1,167 @@
+/* Kernel attributes. They are not stream-ordered, and libraries set and read them around most
+ * launches, so a drain for each would cost all that deferring gains. */
+#include "blas/objects.h"
+#include "core/gate.h"
+#include "core/lock.h"
+#include "driver/contexts.h"
+#include "driver/driver.h"
+#include "driver/kernels.h"
+
+struct request {
+    void *handle;
+    int *output;
+    unsigned attribute;
+    int value;
+    word route; /* all that selects whose attribute this is */
+};
+
+static struct request read_request(const struct entry *entry, const word *args) {
+    struct request request = {.route = hash_add((word)entry->real, (word)current_context())};
+    for (const char *letter = entry->function->signature; *letter; letter++, args++) {
+        if (*letter == 'f')
+            request.handle = as_pointer(*args);
+        else if (*letter == 'o')
+            request.output = as_pointer(*args);
+        else if (*letter == 'a')
+            request.attribute = (unsigned)*args;
+        else if (*letter == 'v')
+            request.value = (int)*args;
+        else
+            request.route = hash_add(request.route, (unsigned)*args);
+    }
+    request.route = hash_add(request.route, (word)request.handle);
+    return request;
+}
+
+/* Takes the lock. NULL if the driver cannot be asked about the handle, or does not know it. */
+static struct family *lock_family(void *handle) {
+    lock();
+    if (unlikely(!kernel_find(handle))) {
+        unlock();
+        kernel_learn_name(handle);
+        lock();
+    }
+    const struct kernel *kernel = kernel_find(handle);
+    return kernel ? kernel->family : NULL;
+}
+
+static word question_key(const struct family *family, const struct request *request) {
+    return hash_add(hash_add(family->state, request->route),
+                    (word)request->attribute << 32 | (unsigned)request->value);
+}
+
+static bool has_value(const struct family *family, unsigned attribute) {
+    return family->known_values & 1U << attribute;
+}
+
+static word value_hash(unsigned attribute, int value) {
+    return hash_add(attribute + 1, (word)value << 8);
+}
+
+/* The state depends on the values alone, so going back to earlier ones finds earlier shapes. */
+static void store_value(struct family *family, const struct request *request) {
+    unsigned attribute = request->attribute;
+    if (has_value(family, attribute))
+        family->state ^= value_hash(attribute, family->values[attribute]);
+    family->state ^= value_hash(attribute, request->value);
+    family->values[attribute] = request->value;
+    family->known_values |= 1U << attribute;
+}
+
+static bool set_without_drain(struct entry *entry, const word *args, struct family *family,
+                              const struct request *request) {
+    if (gate_reason() || family->is_shared_with_blas || family->setter != request->route ||
+        request->attribute >= TRACKED_ATTRIBUTES)
+        return false;
+    if (has_value(family, request->attribute) &&
+        family->values[request->attribute] == request->value)
+        return true;
+    bool is_known = kernels_recall(question_key(family, request));
+    uint64_t position = is_known ? queue_call(entry, args, NULL) : 0;
+    if (!position)
+        return false;
+    family_note_queued_change(family, position);
+    store_value(family, request);
+    return true;
+}
+
+static void note_set(struct family *family, const struct request *request, bool is_certain) {
+    family->has_cluster_size |= request->attribute >= CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH &&
+                                request->attribute <= CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH;
+    is_certain &= request->attribute < TRACKED_ATTRIBUTES;
+    if (!is_certain || family->setter != request->route)
+        family_forget_values(family);
+    family->setter = request->route;
+    if (is_certain) {
+        kernels_remember(question_key(family, request), true);
+        store_value(family, request);
+    }
+}
+
+/* A change waits for the kernel's launches; a read only for its changes. */
+static struct order order_for(const struct family *family, bool is_change) {
+    if (!family)
+        return ORDER(AFTER_EVERYTHING);
+    uint64_t own = is_change ? family->last_use : family->last_change;
+    return ORDER(WITHOUT_DRAIN, NULL,
+                 larger(own, family->is_shared_with_blas ? blas_last_use() : 0));
+}
+
+int on_attribute_set(struct entry *entry, word *args) {
+    if (has_stepped_aside(APEX_SUBMIT))
+        return call_inline(entry, args, ORDER(AFTER_EVERYTHING)).result;
+    struct request request = read_request(entry, args);
+    struct family *family = lock_family(request.handle);
+    if (family && set_without_drain(entry, args, family, &request)) {
+        unlock();
+        return CUDA_SUCCESS;
+    }
+    /* Closed before the dependency is read, so that no newer launch can slip in. */
+    gate_close(APEX_STATE_CHANGING);
+    kernels_begin_change();
+    struct order order = order_for(family, true);
+    unlock();
+    int result = call_inline(entry, args, order).result;
+    lock();
+    bool was_alone = kernels_end_change();
+    const struct kernel *kernel = kernel_find(request.handle);
+    if (result == CUDA_SUCCESS && kernel)
+        note_set(kernel->family, &request, was_alone);
+    else if (result == CUDA_SUCCESS)
+        kernels_distrust();
+    gate_open(APEX_STATE_CHANGING);
+    unlock();
+    return result;
+}
+
+int on_attribute_get(struct entry *entry, word *args) {
+    enum { IS_ANSWER = 1 };
+    if (has_stepped_aside(APEX_SUBMIT))
+        return call_inline(entry, args, ORDER(AFTER_EVERYTHING)).result;
+    struct request request = read_request(entry, args);
+    const struct family *family = lock_family(request.handle);
+    bool may_remember = family && !family->is_shared_with_blas && !gate_reason() && request.output;
+    word key = may_remember ? question_key(family, &request) : 0, answer = kernels_recall(key);
+    uint64_t version = kernels_version();
+    struct order order = order_for(family, false);
+    unlock();
+    if (may_remember && answer) {
+        *request.output = (int)(answer >> 32);
+        return CUDA_SUCCESS;
+    }
+    int result = call_inline(entry, args, order).result;
+    if (may_remember && result == CUDA_SUCCESS) {
+        lock();
+        if (version && version == kernels_version())
+            kernels_remember(key, (word)*request.output << 32 | IS_ANSWER);
+        unlock();
+    }
+    return result;
+}
+
+int on_occupancy(struct entry *entry, word *args) {
+    const struct family *family = lock_family(read_request(entry, args).handle);
+    struct order order = order_for(family, false);
+    unlock();
+    return call_inline(entry, args, order).result;
+}

@@ -1,0 +1,147 @@
+#include "driver/contexts.h"
+
+#include "blas/objects.h"
+#include "core/failure.h"
+#include "core/gate.h"
+#include "core/lock.h"
+#include "core/map.h"
+#include "driver/captures.h"
+#include "driver/driver.h"
+#include "driver/events.h"
+#include "driver/kernels.h"
+#include "driver/ranges.h"
+#include "driver/streams.h"
+
+static uint64_t generation OWN_LINE = 1;
+static struct map primary_contexts; /* by device + 1 */
+
+uint64_t contexts_generation(void) { return PEEK(generation); }
+
+struct call state_change_begin(struct entry *entry, const word *args, struct order order) {
+    lock();
+    gate_close(APEX_STATE_CHANGING);
+    unlock();
+    struct call call = call_inline(entry, args, order);
+    lock();
+    return call;
+}
+
+int state_change_end(const struct call *call) {
+    gate_open(APEX_STATE_CHANGING);
+    judge_barrier(call);
+    unlock();
+    return call->result;
+}
+
+static void forget_modules(void) {
+    kernels_forget();
+    ranges_forget();
+    blas_forget_calls();
+}
+
+/* NULL stands for every context. */
+static void forget_context(CUcontext context) {
+    forget_modules();
+    streams_forget();
+    events_forget(context);
+    POKE(generation, generation + 1);
+}
+
+static void drain_and_forget_everything(void) {
+    lock();
+    gate_close(APEX_STATE_CHANGING);
+    unlock();
+    queue_wait(queue_tail());
+    lock();
+    forget_context(NULL);
+    gate_open(APEX_STATE_CHANGING);
+    unlock();
+}
+
+COLD void contexts_note_error(int result) {
+    switch (result) {
+    case CUDA_ERROR_DEINITIALIZED:
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_NVLINK_UNCORRECTABLE:
+    case CUDA_ERROR_CONTAINED:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_CONTEXT_IS_DESTROYED:
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_TENSOR_MEMORY_LEAK:
+    case CUDA_ERROR_MPS_CLIENT_TERMINATED:
+    case CUDA_ERROR_EXTERNAL_DEVICE:
+    case CUDA_ERROR_UNKNOWN:
+        drain_and_forget_everything();
+        break;
+    default:
+        break;
+    }
+}
+
+int on_unknown(struct entry *entry, word *args) {
+    drain_and_forget_everything();
+    return failure_for(entry, args);
+}
+
+int on_unload(struct entry *entry, word *args) {
+    struct call call = state_change_begin(entry, args, ORDER(AFTER_EVERYTHING));
+    forget_modules();
+    return state_change_end(&call);
+}
+
+int on_context_create(struct entry *entry, word *args) { return on_unordered(entry, args); }
+
+int on_primary_retain(struct entry *entry, word *args) {
+    int result = on_unordered(entry, args);
+    if (result == CUDA_SUCCESS) {
+        lock();
+        map_put(&primary_contexts, (uint32_t)args[1] + 1, *(word *)as_pointer(args[0]));
+        unlock();
+    }
+    return result;
+}
+
+static void context_gone(CUcontext context) {
+    forget_context(context);
+    captures_context_gone(context);
+    failure_context_gone(context);
+}
+
+int on_context_destroy(struct entry *entry, word *args) {
+    struct call call = state_change_begin(entry, args, ORDER(AFTER_EVERYTHING));
+    if (call.result == CUDA_SUCCESS)
+        context_gone(as_pointer(args[0]));
+    return state_change_end(&call);
+}
+
+static CUcontext primary_context(word device) {
+    return as_pointer(map_get(&primary_contexts, (uint32_t)device + 1));
+}
+
+int on_primary_reset(struct entry *entry, word *args) {
+    struct call call = state_change_begin(entry, args, ORDER(AFTER_EVERYTHING));
+    if (call.result == CUDA_SUCCESS)
+        context_gone(primary_context(args[0]));
+    return state_change_end(&call);
+}
+
+/* Libraries retain and release freely; only the last release destroys the context. */
+int on_primary_release(struct entry *entry, word *args) {
+    struct call call = state_change_begin(entry, args, ORDER(AFTER_EVERYTHING));
+    unlock();
+    unsigned flags = 0;
+    int is_active = 0;
+    if (driver.cuDevicePrimaryCtxGetState)
+        driver.cuDevicePrimaryCtxGetState((CUdevice)args[0], &flags, &is_active);
+    lock();
+    if (call.result == CUDA_SUCCESS && !is_active)
+        context_gone(primary_context(args[0]));
+    return state_change_end(&call);
+}

@@ -1,0 +1,17 @@
+/* Contexts and modules going away, and what APEX must then forget. */
+#ifndef APEX_CONTEXTS_H
+#define APEX_CONTEXTS_H
+
+#include "core/call.h"
+
+/* Changes whenever a context handle may have come to mean something else. */
+uint64_t contexts_generation(void);
+/* After an error that spoils its context, calls run inline again, and so fail at once. */
+void contexts_note_error(int result);
+
+/* Runs a call that outdates what APEX knows, with nothing queued from before it starts until
+ * state_change_end(). Returns with the lock held. */
+struct call state_change_begin(struct entry *entry, const word *args, struct order order);
+int state_change_end(const struct call *call);
+
+#endif

@@ -1,0 +1,143 @@
+#include "driver/events.h"
+
+#include <stdlib.h>
+
+#include "core/call.h"
+#include "core/gate.h"
+#include "core/lock.h"
+#include "core/map.h"
+#include "driver/captures.h"
+#include "driver/driver.h"
+#include "driver/streams.h"
+
+/* An event that this process made for itself. Interprocess events are never here, so calls on
+ * them drain the queue and run inline. */
+struct event {
+    CUcontext context;
+    uint64_t last_use, last_record;
+    /* A wait fails on an event that a capture recorded, and a capture can do that unseen. */
+    uint64_t uncaptured_in;
+    bool has_timing, was_recorded;
+};
+
+static struct map events;
+static uint64_t last_use;
+
+CUcontext event_context(CUevent handle) {
+    const struct event *event = map_object(&events, handle);
+    return event ? event->context : NULL;
+}
+
+uint64_t events_last_use(void) { return last_use; }
+
+static bool free_if_in(word value, void *context) {
+    struct event *event = as_pointer(value);
+    if (context && event->context != context)
+        return false;
+    free(event);
+    return true;
+}
+
+void events_forget(CUcontext context) { map_remove_if(&events, free_if_in, context); }
+
+static struct event event_state(word handle) {
+    lock();
+    const struct event *known = as_pointer(map_get(&events, handle));
+    struct event event = known ? *known : (struct event){0};
+    unlock();
+    return event;
+}
+
+uint64_t event_last_record(CUevent event) { return event_state((word)event).last_record; }
+
+int on_event_create(struct entry *entry, word *args) {
+    /* A new event concerns no queued work, and frameworks make one for every hand-over. */
+    int result = call_inline(entry, args, ORDER(WITHOUT_DRAIN)).result;
+    unsigned flags = (unsigned)args[1];
+    if (result != CUDA_SUCCESS || flags & CU_EVENT_INTERPROCESS || has_stepped_aside(APEX_SUBMIT))
+        return result;
+    CUcontext context = current_context();
+    lock();
+    struct event *event = map_create_object(&events, *(word *)as_pointer(args[0]), sizeof *event);
+    if (event)
+        *event = (struct event){.context = context,
+                                .uncaptured_in = captures_generation(),
+                                .has_timing = !(flags & CU_EVENT_DISABLE_TIMING)};
+    unlock();
+    return result;
+}
+
+static int use_on_stream(struct entry *entry, const word *args, word handle, bool is_record) {
+    struct lane lane = {current_context(), stream_of(entry, args)};
+    bool has_flags = entry->function->arity > 2 && (unsigned)args[2];
+    lock();
+    struct event *event = as_pointer(map_get(&events, handle));
+    uint64_t generation = captures_generation(), depends_on = event ? event->last_use : 0;
+    bool is_valid =
+        event && !has_flags &&
+        (is_record ? event->context == lane.context : event->uncaptured_in == generation);
+    uint64_t position = is_valid && !lane_reason(lane) ? queue_call(entry, args, &lane) : 0;
+    if (position) {
+        last_use = event->last_use = position;
+        if (is_record) {
+            event->last_record = position;
+            event->was_recorded = true;
+            event->uncaptured_in = generation;
+        }
+        judge_deferred(ticks_now());
+        unlock();
+        return CUDA_SUCCESS;
+    }
+    unlock();
+
+    struct call call = call_inline(entry, args, ORDER(AFTER_STREAM, lane.stream, depends_on));
+    if (call.result == CUDA_SUCCESS)
+        lane_learn(lane);
+    lock();
+    event = as_pointer(map_get(&events, handle));
+    if (event && call.result == CUDA_SUCCESS && !is_capturing()) {
+        event->uncaptured_in = generation;
+        event->was_recorded |= is_record;
+    }
+    if (is_valid)
+        judge_inline(&call, lane.stream);
+    else
+        judge_barrier(&call);
+    unlock();
+    return call.result;
+}
+
+int on_event_record(struct entry *entry, word *args) {
+    return use_on_stream(entry, args, args[0], true);
+}
+int on_event_wait(struct entry *entry, word *args) {
+    return use_on_stream(entry, args, args[1], false);
+}
+
+int on_event_destroy(struct entry *entry, word *args) {
+    lock();
+    struct event *event = as_pointer(map_remove(&events, args[0]));
+    struct order order = event ? ORDER(WITHOUT_DRAIN, NULL, event->last_use) : ORDER(AFTER_NOTHING);
+    bool is_queued =
+        queue_is_pending(order.position) && !gate_reason() && queue_call(entry, args, NULL);
+    free(event);
+    unlock();
+    return is_queued ? CUDA_SUCCESS : call_inline(entry, args, order).result;
+}
+
+int on_event_query(struct entry *entry, word *args) {
+    if (queue_is_pending(event_state(args[0]).last_record))
+        return CUDA_ERROR_NOT_READY;
+    return call_inline(entry, args, ORDER(WITHOUT_DRAIN)).result;
+}
+
+int on_event_elapsed(struct entry *entry, word *args) {
+    struct event first = event_state(args[1]), second = event_state(args[2]);
+    uint64_t position = larger(first.last_record, second.last_record);
+    /* An event that was never recorded is another error, which only the driver can tell. */
+    bool is_sure = args[0] && first.has_timing && second.has_timing && first.was_recorded &&
+                   second.was_recorded && first.context == second.context;
+    if (is_sure && queue_is_pending(position))
+        return CUDA_ERROR_NOT_READY;
+    return call_inline(entry, args, ORDER(WITHOUT_DRAIN, NULL, position)).result;
+}

@@ -1,0 +1,158 @@
+#include "driver/kernels.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/lock.h"
+#include "core/trace.h"
+#include "driver/captures.h"
+#include "driver/driver.h"
+
+enum { MAX_REMEMBERED = 1 << 19, MAX_PARAMETERS = 1024 };
+
+static struct map kernels, families, remembered;
+static uint64_t version = 1, states_made, last_change;
+static unsigned changes_under_way;
+static bool changes_overlapped;
+
+struct kernel *kernel_find(const void *handle) { return map_object(&kernels, handle); }
+
+word kernels_recall(word key) { return map_get(&remembered, key); }
+
+void kernels_remember(word key, word value) {
+    if (remembered.count == MAX_REMEMBERED)
+        map_clear(&remembered);
+    map_put(&remembered, key, value);
+}
+
+uint64_t kernels_version(void) { return changes_under_way ? 0 : version; }
+void kernels_begin_change(void) { changes_overlapped = changes_under_way++ > 0; }
+uint64_t kernels_last_change(void) { return last_change; }
+
+void family_note_queued_change(struct family *family, uint64_t position) {
+    last_change = family->last_use = family->last_change = position;
+    version++;
+}
+
+bool kernels_end_change(void) {
+    version++;
+    changes_under_way--;
+    return !changes_overlapped;
+}
+
+void family_forget_values(struct family *family) {
+    family->state = hash_add(0, ++states_made);
+    family->known_values = 0;
+}
+
+void kernels_distrust(void) {
+    for (size_t i = 0; families.slots && i <= families.mask; i++)
+        if (families.slots[i].key)
+            family_forget_values(as_pointer(families.slots[i].value));
+}
+
+static bool free_kernel(word value, void *unused) {
+    (void)unused;
+    struct kernel *kernel = as_pointer(value);
+    free(kernel->parameters);
+    free(kernel);
+    return true;
+}
+
+void kernels_forget(void) {
+    map_remove_if(&kernels, free_kernel, NULL);
+    map_free_objects(&families);
+    map_clear(&remembered);
+    version++;
+}
+
+/* A launch takes either kind of handle, and only the driver can tell which it is. */
+static const char *name_of(void *handle, bool *is_function) {
+    const char *name = NULL;
+    *is_function = driver.cuFuncGetName && driver.cuFuncGetName(&name, handle) == CUDA_SUCCESS;
+    if (*is_function ||
+        (driver.cuKernelGetName && driver.cuKernelGetName(&name, handle) == CUDA_SUCCESS))
+        return name;
+    return NULL;
+}
+
+static struct family *family_named(const char *name) {
+    word key = hash_bytes(0, name, strlen(name));
+    struct family *family = as_pointer(map_get(&families, key));
+    if (!family && (family = map_create_object(&families, key, sizeof *family)))
+        family_forget_values(family);
+    return family;
+}
+
+COLD void kernel_learn_name(void *handle) {
+    lock();
+    bool is_wanted = handle && !is_capturing() && !kernel_find(handle);
+    unlock();
+    bool is_function;
+    const char *name = is_wanted ? name_of(handle, &is_function) : NULL;
+    if (!name)
+        return;
+    lock();
+    struct family *family = kernel_find(handle) ? NULL : family_named(name);
+    struct kernel *kernel =
+        family ? map_create_object(&kernels, (word)handle, sizeof *kernel) : NULL;
+    if (kernel)
+        *kernel = (struct kernel){.family = family, .subject = trace_name(name)};
+    unlock();
+}
+
+/* The list ends at the first index that the driver calls invalid. Returns -1 on any other error. */
+static int read_sizes(void *handle, bool is_function, uint32_t *sizes) {
+    for (int i = 0; i < MAX_PARAMETERS; i++) {
+        size_t offset = 0, size = 0;
+        CUresult result = is_function
+                              ? driver.cuFuncGetParamInfo(handle, (size_t)i, &offset, &size)
+                              : driver.cuKernelGetParamInfo(handle, (size_t)i, &offset, &size);
+        if (result != CUDA_SUCCESS)
+            return result == CUDA_ERROR_INVALID_VALUE ? i : -1;
+        sizes[i] = (uint32_t)size;
+    }
+    return -1;
+}
+
+static bool may_have_cluster_size(void *handle, bool is_function) {
+    const CUfunction_attribute attribute = CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH;
+    int width = 0;
+    CUdevice device = 0;
+    if (is_function)
+        return driver.cuFuncGetAttribute(&width, attribute, handle) || width;
+    return driver.cuCtxGetDevice(&device) ||
+           driver.cuKernelGetAttribute(&width, attribute, handle, device) || width;
+}
+
+COLD void kernel_learn_parameters(void *handle) {
+    uint32_t sizes[MAX_PARAMETERS];
+    bool is_function = true;
+    int count = read_sizes(handle, true, sizes);
+    if (count <= 0) {
+        int as_kernel = read_sizes(handle, false, sizes);
+        name_of(handle, &is_function);
+        if (as_kernel > 0 || !is_function) {
+            count = as_kernel;
+            is_function = false;
+        }
+    }
+    struct parameters *parameters =
+        count < 0 ? NULL : malloc(sizeof *parameters + (size_t)count * sizeof *sizes);
+    if (!parameters)
+        return;
+    *parameters =
+        (struct parameters){(uint32_t)count, 0, may_have_cluster_size(handle, is_function)};
+    for (int i = 0; i < count; i++) {
+        parameters->sizes[i] = sizes[i];
+        parameters->stored_bytes += (uint32_t)(sizeof(void *) + round_up(sizes[i], sizeof(word)));
+    }
+    lock();
+    struct kernel *kernel = kernel_find(handle);
+    if (kernel && !kernel->parameters) {
+        kernel->parameters = parameters;
+        parameters = NULL;
+    }
+    unlock();
+    free(parameters);
+}

@@ -1,0 +1,245 @@
+/* Kernel launches. A launch is queued once the same shape has succeeded inline. */
+#include <string.h>
+
+#include "blas/matmul.h"
+#include "core/call.h"
+#include "core/gate.h"
+#include "core/lock.h"
+#include "core/trace.h"
+#include "driver/captures.h"
+#include "driver/driver.h"
+#include "driver/events.h"
+#include "driver/kernels.h"
+#include "driver/launch.h"
+#include "driver/streams.h"
+#include "host/placement.h"
+
+/* Reading the clock again costs a sixth of a queued launch, so few are timed. Prime, so that it
+ * does not keep landing on the same launch of a loop. */
+enum { TIMED_ONE_IN = 13 };
+
+struct queued_launch {
+    struct operation operation;
+    struct launch launch;
+    char storage[];
+};
+
+static int run_launch(struct operation *operation) {
+    const struct launch *launch = &((struct queued_launch *)operation)->launch;
+    const CUlaunchConfig *c = &launch->config;
+    return ((__typeof__(cuLaunchKernel) *)operation->entry->real)(
+        launch->function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY,
+        c->blockDimZ, c->sharedMemBytes, c->hStream, launch->parameters, launch->extra);
+}
+
+static int run_launch_ex(struct operation *operation) {
+    const struct launch *launch = &((struct queued_launch *)operation)->launch;
+    return ((__typeof__(cuLaunchKernelEx) *)operation->entry->real)(
+        &launch->config, launch->function, launch->parameters, launch->extra);
+}
+
+static struct apex_record record_of(const struct launch *launch, const struct kernel *kernel,
+                                    CUstream stream, uint64_t time) {
+    const CUlaunchConfig *config = &launch->config;
+    return (struct apex_record){.time = time,
+                                .object = (word)stream,
+                                .amount =
+                                    (word)config->gridDimX * config->gridDimY * config->gridDimZ,
+                                .subject = kernel ? kernel->subject : 0};
+}
+
+/* Needs the lock. Returns APEX_ACTIVE if the launch is now queued. */
+static inline enum apex_reason try_to_queue(struct entry *entry, const struct launch *launch,
+                                            struct lane lane, uint64_t start) {
+    enum apex_reason reason = lane_reason(lane);
+    if (unlikely(reason))
+        return reason;
+    struct kernel *kernel = kernel_find(launch->function);
+    if (unlikely(!kernel || !kernel->parameters || self.trial))
+        return APEX_FIRST_USE;
+    struct shape shape = launch_shape(launch, kernel, lane.context);
+    if (unlikely(!shape.key))
+        return APEX_UNUSUAL_CALL;
+    if (unlikely(kernel->family->is_shared_with_blas ||
+                 (shape.key != kernel->recent_shape && !kernels_recall(shape.key))))
+        return APEX_FIRST_USE;
+    kernel->recent_shape = shape.key;
+    struct queued_launch *queued =
+        queue_reserve(lane, sizeof *queued + shape.stored_bytes, &reason);
+    if (unlikely(!queued))
+        return reason;
+    launch_copy(&queued->launch, queued->storage, launch, kernel->parameters);
+    kernel->family->last_use = queue_commit(
+        &queued->operation, entry, entry->kind == CLASS_launch ? run_launch : run_launch_ex, start);
+    struct apex_record record = record_of(launch, kernel, lane.stream, start);
+    judge_deferred(start);
+    static unsigned until_timed;
+    if (unlikely(until_timed-- == 0)) {
+        until_timed = TIMED_ONE_IN - 1;
+        record.duration = excess(ticks_now(), start);
+        segment->counters.deferred_cost[cost_bucket(record.duration)]++;
+    }
+    trace_launch(record, APEX_ACTIVE);
+    return APEX_ACTIVE;
+}
+
+static COLD void note_device(void) {
+    CUdevice device = 0;
+    if (!driver.cuCtxGetDevice || driver.cuCtxGetDevice(&device) ||
+        (unsigned)device >= APEX_MAX_DEVICES)
+        return;
+    lock();
+    segment->counters.devices_used |= (uint64_t)1 << device;
+    unlock();
+}
+
+static void learn_shape(const struct launch *launch, struct lane lane, uint64_t version) {
+    lane_learn(lane);
+    kernel_learn_name(launch->function);
+    lock();
+    const struct kernel *kernel = kernel_find(launch->function);
+    if (kernel && !kernel->parameters && !is_capturing()) {
+        unlock();
+        kernel_learn_parameters(launch->function);
+        lock();
+        kernel = kernel_find(launch->function);
+    }
+    if (kernel && kernel->parameters && version && version == kernels_version() && !is_capturing())
+        kernels_remember(launch_shape(launch, kernel, lane.context).key, true);
+    unlock();
+}
+
+/* Needs the lock. What an inline launch depends on, whichever stream it is on. */
+static uint64_t dependency_of(const struct launch *launch) {
+    const struct kernel *kernel = kernel_find(launch->function);
+    uint64_t position = launch->config.numAttrs ? events_last_use() : 0;
+    if (!kernel)
+        return larger(position, kernels_last_change());
+    return larger(position, kernel->family->last_change);
+}
+
+static void record_inline(const struct call *call, const struct launch *launch, struct lane lane,
+                          enum apex_reason reason) {
+    static CUcontext noted_context;
+    lock();
+    const struct kernel *kernel = kernel_find(launch->function);
+    if (unlikely(!kernel || lane.context != noted_context) && !is_capturing()) {
+        noted_context = lane.context;
+        unlock();
+        kernel_learn_name(launch->function);
+        note_device();
+        lock();
+        kernel = kernel_find(launch->function);
+    }
+    struct apex_record record = record_of(launch, kernel, lane.stream, call->start);
+    record.duration = excess(call->end, call->start);
+    segment->counters.inline_cost[cost_bucket(record.duration)]++;
+    trace_launch(record, call->passed_queue ? APEX_SUBMITTER_STUCK : reason);
+    if (unlikely(self.trial))
+        matmul_note_launch(launch->function, &record);
+    if (lane.stream == CU_STREAM_PER_THREAD || call->entry->kind == CLASS_launch_cooperative)
+        judge_barrier(call);
+    else
+        judge_inline(call, lane.stream);
+    bool is_due = judge_is_due(call->end);
+    unlock();
+    if (unlikely(is_due))
+        judge_decide();
+}
+
+/* Called with the lock, which it releases. */
+static __attribute__((noinline)) int launch_inline(struct entry *entry, const word *args,
+                                                   const struct launch *launch, struct lane lane,
+                                                   enum apex_reason reason) {
+    uint64_t version = kernels_version();
+    struct order order = ORDER(AFTER_STREAM, lane.stream,
+                               queue_is_pending(queue_tail()) ? dependency_of(launch) : 0);
+    unlock();
+    struct call call = call_inline(entry, args, order);
+    if (unlikely(call.result != CUDA_SUCCESS))
+        return call.result;
+    if (reason == APEX_FIRST_USE)
+        learn_shape(launch, lane, version);
+    record_inline(&call, launch, lane, reason);
+    return CUDA_SUCCESS;
+}
+
+/* Once `submit` has stepped aside there is nothing to learn or to look up beforehand. */
+static __attribute__((noinline)) int launch_observed(struct entry *entry, const word *args,
+                                                     const struct launch *launch,
+                                                     struct lane lane) {
+    struct call call = call_inline(entry, args, ORDER(AFTER_EVERYTHING));
+    if (likely(call.result == CUDA_SUCCESS))
+        record_inline(&call, launch, lane, reason_for_stepping_aside(APEX_SUBMIT));
+    return call.result;
+}
+
+static inline __attribute__((always_inline)) int
+launch_kernel(struct entry *entry, const word *args, const struct launch *launch) {
+    CUstream stream = stream_named(entry, launch->config.hStream);
+    if (unlikely(has_stepped_aside(APEX_SUBMIT)))
+        return launch_observed(entry, args, launch, (struct lane){current_context(), stream});
+    uint64_t start = ticks_now();
+    struct lane lane = {current_context(), stream};
+    placement_of_launcher();
+    lock();
+    enum apex_reason reason = try_to_queue(entry, launch, lane, start);
+    if (unlikely(reason))
+        return launch_inline(entry, args, launch, lane, reason);
+    bool is_due = judge_is_due(start);
+    unlock();
+    if (unlikely(is_due))
+        judge_decide();
+    return CUDA_SUCCESS;
+}
+
+/* cuLaunchKernel and cuLaunchCooperativeKernel share their first ten arguments. */
+static inline struct launch read_launch(const word *args) {
+    return (struct launch){.function = as_pointer(args[0]),
+                           .config = {.gridDimX = (unsigned)args[1],
+                                      .gridDimY = (unsigned)args[2],
+                                      .gridDimZ = (unsigned)args[3],
+                                      .blockDimX = (unsigned)args[4],
+                                      .blockDimY = (unsigned)args[5],
+                                      .blockDimZ = (unsigned)args[6],
+                                      .sharedMemBytes = (unsigned)args[7],
+                                      .hStream = as_pointer(args[8])},
+                           .parameters = as_pointer(args[9])};
+}
+
+int on_launch(struct entry *entry, word *args) {
+    struct launch launch = read_launch(args);
+    launch.extra = as_pointer(args[10]);
+    return launch_kernel(entry, args, &launch);
+}
+
+int on_launch_ex(struct entry *entry, word *args) {
+    const CUlaunchConfig *config = as_pointer(args[0]);
+    if (unlikely(!config))
+        return on_barrier(entry, args);
+    struct launch launch = {as_pointer(args[1]), *config, as_pointer(args[2]), as_pointer(args[3])};
+    return launch_kernel(entry, args, &launch);
+}
+
+int on_launch_cooperative(struct entry *entry, word *args) {
+    struct launch launch = read_launch(args);
+    struct lane lane = {current_context(), stream_of(entry, args)};
+    lock();
+    return launch_inline(entry, args, &launch, lane,
+                         gate_reason() ? gate_reason() : APEX_UNUSUAL_CALL);
+}
+
+int on_graph_launch(struct entry *entry, word *args) {
+    lock();
+    /* Its nodes may wait for events, and run kernels whose attributes are changing. */
+    uint64_t position = larger(events_last_use(), kernels_last_change());
+    unlock();
+    struct call call =
+        call_inline(entry, args, ORDER(AFTER_STREAM, stream_of(entry, args), position));
+    lock();
+    segment->counters.graph_launches += call.result == CUDA_SUCCESS;
+    call_record(&call, APEX_RECORD_GRAPH, args[0], 0);
+    judge_wait(&call);
+    unlock();
+    return call.result;
+}

@@ -1,0 +1,151 @@
+#include <string.h>
+
+#include "core/queue.h"
+#include "driver/launch.h"
+
+/* The same on every GPU that CUDA 12 supports. */
+enum { MAX_GRID_X = INT32_MAX, MAX_GRID_YZ = 65535 };
+enum { MAX_ATTRIBUTES = 16, MAX_STORED_BYTES = MAX_OPERATION_BYTES - 1024 };
+
+/* The `extra` list in the one form that is queued. */
+struct packed {
+    void *list[5];
+    size_t size;
+    char bytes[];
+};
+
+/* How much of the value's union counts, or -1 if launches with it must run inline. */
+static int value_bytes(const CUlaunchAttribute *attribute) {
+    switch (attribute->id) {
+    case CU_LAUNCH_ATTRIBUTE_IGNORE:
+        return 0;
+    case CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
+        return attribute->value.cooperative ? -1 : 0;
+    case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
+    case CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION:
+        return sizeof attribute->value.clusterDim;
+    case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP:
+        return sizeof attribute->value.memSyncDomainMap;
+    case CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
+    case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION:
+    case CU_LAUNCH_ATTRIBUTE_PRIORITY:
+    case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN:
+    case CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
+        return sizeof(int);
+    default:
+        return -1;
+    }
+}
+
+static word add_attributes(word key, const CUlaunchConfig *config, bool *has_clusters) {
+    if (!config->attrs || config->numAttrs > MAX_ATTRIBUTES)
+        return 0;
+    for (unsigned i = 0; i < config->numAttrs; i++) {
+        const CUlaunchAttribute *attribute = &config->attrs[i];
+        int bytes = value_bytes(attribute);
+        if (bytes < 0)
+            return 0;
+        *has_clusters |= bytes == sizeof attribute->value.clusterDim;
+        key = hash_bytes(hash_add(key, attribute->id), &attribute->value, (size_t)bytes);
+    }
+    return key;
+}
+
+/* Finds the buffer and its size, in either order. NULL for any other list. */
+static const void *packed_buffer(void *const *extra, size_t *size) {
+    const void *buffer = NULL;
+    const size_t *size_at = NULL;
+    for (int pair = 0; pair < 2; pair++, extra += 2) {
+        if (*extra == CU_LAUNCH_PARAM_BUFFER_POINTER)
+            buffer = extra[1];
+        else if (*extra == CU_LAUNCH_PARAM_BUFFER_SIZE)
+            size_at = extra[1];
+        else
+            return NULL;
+    }
+    if (*extra != CU_LAUNCH_PARAM_END || !size_at)
+        return NULL;
+    *size = *size_at;
+    return buffer;
+}
+
+static bool has_every_parameter(void *const *values, uint32_t count) {
+    bool is_whole = values || !count;
+    for (uint32_t i = 0; is_whole && i < count; i++)
+        is_whole = values[i] != NULL;
+    return is_whole;
+}
+
+struct shape launch_shape(const struct launch *launch, const struct kernel *kernel,
+                          CUcontext context) {
+    const CUlaunchConfig *config = &launch->config;
+    if (unlikely(config->gridDimX - 1 >= MAX_GRID_X || config->gridDimY - 1 >= MAX_GRID_YZ ||
+                 config->gridDimZ - 1 >= MAX_GRID_YZ))
+        return (struct shape){0};
+    word where = hash_add(kernel->family->state ^ (word)launch->function, (word)context << 7);
+    word block = hash_add((word)config->blockDimX << 32 | config->blockDimY, 0);
+    word key = hash_add(where + block, (word)config->blockDimZ << 32 | config->sharedMemBytes);
+    size_t stored = kernel->parameters->stored_bytes;
+    if (launch->extra) {
+        if (launch->parameters || !packed_buffer(launch->extra, &stored) ||
+            stored > MAX_STORED_BYTES)
+            return (struct shape){0};
+        key = hash_add(key, stored);
+        stored += sizeof(struct packed);
+    } else if (unlikely(!has_every_parameter(launch->parameters, kernel->parameters->count))) {
+        return (struct shape){0};
+    }
+    bool has_clusters = kernel->parameters->has_cluster_size || kernel->family->has_cluster_size;
+    if (config->numAttrs) {
+        key = add_attributes(key, config, &has_clusters);
+        stored += config->numAttrs * sizeof *config->attrs;
+    }
+    if (unlikely(!key || stored > MAX_STORED_BYTES))
+        return (struct shape){0};
+    /* A grid must be a whole number of clusters. */
+    if (has_clusters)
+        key =
+            hash_add(key, (word)config->gridDimX << 32 | config->gridDimY << 16 | config->gridDimZ);
+    return (struct shape){key, stored};
+}
+
+static void copy_packed(struct packed *packed, void *const *extra) {
+    size_t size = 0;
+    const void *buffer = packed_buffer(extra, &size);
+    *packed = (struct packed){{CU_LAUNCH_PARAM_BUFFER_POINTER, packed->bytes,
+                               CU_LAUNCH_PARAM_BUFFER_SIZE, &packed->size, CU_LAUNCH_PARAM_END},
+                              size};
+    if (buffer)
+        memcpy(packed->bytes, buffer, size);
+}
+
+void launch_copy(struct launch *copy, char *storage, const struct launch *launch,
+                 const struct parameters *parameters) {
+    *copy = *launch;
+    copy->config.attrs = NULL;
+    if (launch->config.numAttrs) {
+        size_t bytes = launch->config.numAttrs * sizeof *launch->config.attrs;
+        copy->config.attrs = memcpy(storage, launch->config.attrs, bytes);
+        storage += bytes;
+    }
+    if (launch->extra) {
+        copy_packed((struct packed *)storage, launch->extra);
+        copy->extra = ((struct packed *)storage)->list;
+        return;
+    }
+    void **pointers = (void **)storage;
+    char *value = (char *)(pointers + parameters->count);
+    copy->parameters = parameters->count ? pointers : NULL;
+    for (uint32_t i = 0; i < parameters->count; i++) {
+        uint32_t size = parameters->sizes[i];
+        /* Constant sizes become single moves. */
+        if (size == sizeof(uint64_t))
+            memcpy(value, launch->parameters[i], sizeof(uint64_t));
+        else if (size == sizeof(uint32_t))
+            memcpy(value, launch->parameters[i], sizeof(uint32_t));
+        else
+            memcpy(value, launch->parameters[i], size);
+        pointers[i] = value;
+        value += round_up(size, sizeof(word));
+    }
+}

@@ -1,0 +1,93 @@
+/* Memsets and copies. Asynchronous ones inside known device memory are queued. */
+#include "core/call.h"
+#include "core/lock.h"
+#include "core/trace.h"
+#include "driver/driver.h"
+#include "driver/ranges.h"
+#include "driver/streams.h"
+
+enum { ARG_DESTINATION, ARG_SOURCE, ARG_COUNT };
+
+/* The table's signature is one digit here, or empty. */
+static unsigned digit_of(const struct entry *entry) {
+    char digit = entry->function->signature[0];
+    return digit ? (unsigned)(digit - '0') : 0;
+}
+
+static void record_inline(const struct call *call, enum apex_record_kind kind, CUstream stream,
+                          size_t bytes) {
+    if (kind == APEX_RECORD_COPY && call->result == CUDA_SUCCESS) {
+        segment->counters.copies++;
+        segment->counters.copy_ticks += excess(call->end, call->start);
+    }
+    call_record(call, kind, (word)stream, bytes);
+}
+
+static int transfer_inline(struct entry *entry, const word *args, enum apex_record_kind kind,
+                           size_t bytes) {
+    CUstream stream = stream_of(entry, args);
+    struct call call = call_inline(entry, args, ORDER(AFTER_STREAM, stream));
+    lock();
+    record_inline(&call, kind, stream, bytes);
+    judge_wait(&call);
+    unlock();
+    return call.result;
+}
+
+static int transfer(struct entry *entry, const word *args, enum apex_record_kind kind,
+                    size_t bytes) {
+    struct lane lane = {current_context(), stream_of(entry, args)};
+    bool is_copy = kind == APEX_RECORD_COPY;
+    struct access destination = {lane.context, args[ARG_DESTINATION], bytes, true};
+    struct access source = {lane.context, args[ARG_SOURCE], bytes, false};
+    lock();
+    if (!lane_reason(lane) && range_allows(destination) && (!is_copy || range_allows(source)) &&
+        queue_call(entry, args, &lane)) {
+        uint64_t now = ticks_now();
+        segment->counters.copies += is_copy;
+        trace_record((struct apex_record){.time = now,
+                                          .object = (word)lane.stream,
+                                          .amount = bytes,
+                                          .subject = trace_entry_name(entry),
+                                          .kind = kind,
+                                          .flags = APEX_FLAG_DEFERRED});
+        judge_deferred(now);
+        unlock();
+        return CUDA_SUCCESS;
+    }
+    unlock();
+
+    struct call call = call_inline(entry, args, ORDER(AFTER_STREAM, lane.stream));
+    if (call.result == CUDA_SUCCESS) {
+        lane_learn(lane);
+        range_learn(destination);
+        if (is_copy)
+            range_learn(source);
+    }
+    lock();
+    record_inline(&call, kind, lane.stream, bytes);
+    judge_inline(&call, lane.stream);
+    unlock();
+    return call.result;
+}
+
+int on_other_memset(struct entry *entry, word *args) {
+    return transfer_inline(entry, args, APEX_RECORD_MEMSET, digit_of(entry) * args[ARG_COUNT]);
+}
+
+int on_memset(struct entry *entry, word *args) {
+    size_t element = digit_of(entry), bytes = 0;
+    if (args[ARG_DESTINATION] & (element - 1) ||
+        __builtin_mul_overflow(args[ARG_COUNT], element, &bytes))
+        return on_other_memset(entry, args);
+    return transfer(entry, args, APEX_RECORD_MEMSET, bytes);
+}
+
+int on_device_copy(struct entry *entry, word *args) {
+    return transfer(entry, args, APEX_RECORD_COPY, args[ARG_COUNT]);
+}
+
+int on_copy(struct entry *entry, word *args) {
+    unsigned position = digit_of(entry);
+    return transfer_inline(entry, args, APEX_RECORD_COPY, position ? args[position] : 0);
+}

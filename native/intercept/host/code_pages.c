@@ -1,0 +1,151 @@
+/* Finds hot code without signals: it unmaps the libraries' clean code pages, which fault back in
+ * unchanged, and looks at which ones did. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "core/gate.h"
+#include "core/time.h"
+#include "host/pages.h"
+#include "loader/object.h"
+
+enum { MAX_CHUNKS = 4096, WATCH_MICROSECONDS = 150000 };
+
+struct survey {
+    int map;
+    size_t count;
+    struct chunk {
+        char *start;
+        uintptr_t object_base;
+        unsigned pages_run;
+    } chunks[MAX_CHUNKS];
+};
+
+/* A page that is not the file's own holds a patch or a breakpoint, or is already a copy. */
+static bool is_untouched(int map, const char *start, struct residency *residency) {
+    return pages_residency(map, (uintptr_t)start, residency) && !residency->anonymous;
+}
+
+static bool unmap_code(const struct object *object, void *data) {
+    struct survey *survey = data;
+    for (size_t i = 0; !object->has_text_relocations && i < object->segment_count; i++) {
+        const ElfW(Phdr) *code = &object->segments[i];
+        if (code->p_type != PT_LOAD || code->p_flags != (PF_R | PF_X))
+            continue;
+        /* The first page stays the file's, as tools find a library's code by that mapping. */
+        uintptr_t start = object->base + code->p_vaddr, end = start + code->p_filesz;
+        for (start = round_up(start + 1, HUGE_PAGE_BYTES);
+             start + HUGE_PAGE_BYTES <= end && survey->count < MAX_CHUNKS;
+             start += HUGE_PAGE_BYTES) {
+            struct residency residency;
+            if (is_untouched(survey->map, as_pointer(start), &residency) && residency.from_file &&
+                madvise(as_pointer(start), HUGE_PAGE_BYTES, MADV_DONTNEED) == 0)
+                survey->chunks[survey->count++] =
+                    (struct chunk){as_pointer(start), object->base, 0};
+        }
+    }
+    return false;
+}
+
+static int busiest_first(const void *a, const void *b) {
+    return (int)((const struct chunk *)b)->pages_run - (int)((const struct chunk *)a)->pages_run;
+}
+
+static char *map_huge_page(void) {
+    char *mapped = mmap(NULL, (size_t)2 * HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED)
+        return NULL;
+    size_t before = round_up((uintptr_t)mapped, HUGE_PAGE_BYTES) - (uintptr_t)mapped;
+    if (before)
+        munmap(mapped, before);
+    munmap(mapped + before + HUGE_PAGE_BYTES, HUGE_PAGE_BYTES - before);
+    madvise(mapped + before, HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+    return mapped + before;
+}
+
+/* mremap swaps the copy in at one stroke, so threads may be running the code meanwhile. */
+static bool promote(int map, char *start) {
+    char *copy = map_huge_page();
+    if (!copy)
+        return false;
+    /* One write brings in every small page only if it brought a huge one. */
+    struct residency residency = {0};
+    *(volatile char *)copy = 1;
+    bool is_huge =
+        (pages_residency(map, (uintptr_t)copy, &residency) && residency.anonymous == SMALL_PAGES) ||
+        pages_collapse(copy);
+    if (is_huge) {
+        memcpy(copy, start, HUGE_PAGE_BYTES);
+        __builtin___clear_cache(copy, copy + HUGE_PAGE_BYTES);
+        if (mprotect(copy, HUGE_PAGE_BYTES, PROT_READ | PROT_EXEC) == 0 &&
+            is_untouched(map, start, &residency) &&
+            mremap(copy, HUGE_PAGE_BYTES, HUGE_PAGE_BYTES, MREMAP_MAYMOVE | MREMAP_FIXED, start) !=
+                MAP_FAILED)
+            return true;
+    }
+    munmap(copy, HUGE_PAGE_BYTES);
+    return false;
+}
+
+struct pinning {
+    const struct chunk *chunk;
+    char *path;
+};
+
+static bool copy_path_of_holder(const struct object *object, void *data) {
+    struct pinning *pinning = data;
+    const ElfW(Phdr) *code = object_segment_at(object, pinning->chunk->start);
+    if (!code || object->base != pinning->chunk->object_base || code->p_flags != (PF_R | PF_X) ||
+        code != object_segment_at(object, pinning->chunk->start + HUGE_PAGE_BYTES - 1))
+        return false;
+    pinning->path = strdup(object->path);
+    return true;
+}
+
+/* The library may be closed at any moment until it is pinned, so it is looked for again after. */
+static bool pin_library_of(const struct chunk *chunk) {
+    struct pinning before = {chunk, NULL}, after = {chunk, NULL};
+    bool is_pinned = objects_visit(copy_path_of_holder, &before) && before.path &&
+                     object_pin(&(struct object){.path = before.path}) &&
+                     objects_visit(copy_path_of_holder, &after) && after.path &&
+                     strcmp(before.path, after.path) == 0;
+    free(before.path);
+    free(after.path);
+    return is_pinned;
+}
+
+static uint64_t promote_busiest(struct survey *survey, uint64_t budget) {
+    for (struct chunk *chunk = survey->chunks; chunk < survey->chunks + survey->count; chunk++) {
+        struct residency residency;
+        chunk->pages_run =
+            is_untouched(survey->map, chunk->start, &residency) ? residency.from_file : 0;
+    }
+    qsort(survey->chunks, survey->count, sizeof *survey->chunks, busiest_first);
+    uint64_t copied = 0;
+    for (const struct chunk *chunk = survey->chunks; chunk < survey->chunks + survey->count;
+         chunk++) {
+        if (!chunk->pages_run || copied + HUGE_PAGE_BYTES > budget || has_stepped_aside(APEX_HOST))
+            break;
+        if (pin_library_of(chunk) && promote(survey->map, chunk->start))
+            copied += HUGE_PAGE_BYTES;
+    }
+    return copied;
+}
+
+uint64_t pages_promote_code(uint64_t budget) {
+    struct survey *survey = budget >= HUGE_PAGE_BYTES ? calloc(1, sizeof *survey) : NULL;
+    if (!survey)
+        return 0;
+    uint64_t copied = 0;
+    survey->map = pages_open_map();
+    if (survey->map >= 0) {
+        objects_visit(unmap_code, survey);
+        sleep_microseconds(WATCH_MICROSECONDS);
+        copied = promote_busiest(survey, budget);
+        close(survey->map);
+    }
+    free(survey);
+    return copied;
+}

@@ -1,0 +1,104 @@
+#include "host/host.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "core/gate.h"
+#include "core/lock.h"
+#include "core/observers.h"
+#include "core/segment.h"
+#include "core/system.h"
+#include "core/time.h"
+#include "host/pages.h"
+#include "loader/object.h"
+
+enum { MAX_CODE_BYTES = 256 << 20 };
+/* All the ranks on a machine together take at most these fractions. */
+enum { SHARE_OF_LIMIT = 16, SHARE_OF_AVAILABLE = 4 };
+/* Launch-bound microseconds before each pass. Later ones catch new phases and undo forks. */
+static const uint64_t PASS_DELAYS[] = {150000, 10000000, 60000000, 300000000};
+
+static uint64_t launch_bound_ticks, code_bytes, ranks_here;
+static size_t passes;
+static bool is_active, is_working;
+static enum apex_reason obstacle;
+
+bool host_is_active(void) { return PEEK(is_active); }
+
+static uint64_t local_ranks(void) {
+    static const char *const variables[] = {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
+                                            "MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE"};
+    uint64_t ranks = 1;
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        const char *value = getenv(variables[i]);
+        ranks = larger(ranks, value ? strtoull(value, NULL, 10) : 0);
+    }
+    return ranks;
+}
+
+static uint64_t memory_budget(void) {
+    struct memory memory = system_memory();
+    uint64_t total = smaller(MAX_CODE_BYTES, memory.limit / SHARE_OF_LIMIT / ranks_here);
+    return smaller(excess(total, code_bytes), memory.available / SHARE_OF_AVAILABLE / ranks_here);
+}
+
+static bool has_huge_pages(void) {
+    char setting[128];
+    system_text("/sys/kernel/mm/transparent_hugepage/enabled", setting, sizeof setting);
+    return *setting && !strstr(setting, "[never]") && prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 0 &&
+           system_number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size", "", 0) ==
+               HUGE_PAGE_BYTES;
+}
+
+static void *run_pass(void *unused) {
+    observers_check_tracer();
+    uint64_t budget = memory_budget(), code = 0, heap = 0;
+    enum apex_reason found = APEX_ACTIVE;
+    if (!has_huge_pages())
+        found = APEX_NO_HUGE_PAGES;
+    else if (budget < HUGE_PAGE_BYTES && !code_bytes)
+        found = APEX_LOW_MEMORY;
+    else if (!has_stepped_aside(APEX_HOST)) {
+        code = pages_promote_code(budget);
+        heap = pages_promote_heap();
+    }
+    lock();
+    obstacle = found;
+    segment->counters.huge_code_bytes = code_bytes += code;
+    segment->counters.huge_heap_bytes = heap;
+    is_working = false;
+    feature_report(APEX_HOST, obstacle, "");
+    unlock();
+    return unused;
+}
+
+void host_consider(enum apex_reason bottleneck, uint64_t ticks) {
+    lock();
+    bool is_wanted = bottleneck == APEX_ACTIVE && !has_stepped_aside(APEX_HOST);
+    launch_bound_ticks += is_wanted ? ticks : 0;
+    uint64_t delay = PASS_DELAYS[smaller(passes, COUNT_OF(PASS_DELAYS) - 1)];
+    bool is_due = !is_working && launch_bound_ticks > ticks_in_microseconds(delay);
+    if (is_due) {
+        passes++;
+        launch_bound_ticks = 0;
+        is_working = true;
+        ranks_here = local_ranks();
+    }
+    POKE(is_active, is_wanted && passes);
+    if (!passes && bottleneck)
+        feature_report(APEX_HOST, bottleneck, "");
+    unlock();
+    if (is_due && !thread_start(run_pass, "apex-pages"))
+        step_aside(APEX_HOST, APEX_NO_RESOURCES, "no thread");
+}
+
+static bool is_mimalloc(const struct object *object, void *unused) {
+    (void)unused;
+    return object_function(object, "mi_malloc") && object_function(object, "malloc");
+}
+
+void host_report_allocator(void) {
+    if (!objects_visit(is_mimalloc, NULL))
+        step_aside(APEX_MALLOC, APEX_DISABLED, "mimalloc is not preloaded: use `apex run`");
+}

@@ -1,0 +1,96 @@
+#include "host/placement.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/system.h"
+#include "core/thread.h"
+#include "host/host.h"
+
+/* Fewer launches between hand-overs would not repay a move. */
+enum { MIN_RUN = 64 };
+
+static struct {
+    const struct thread *thread;
+    pid_t tid;
+    int cpu;
+    unsigned run;
+} OWN_LINE launcher;
+
+static bool is_asleep(pid_t tid) {
+    char path[64], status[256];
+    (void)snprintf(path, sizeof path, "/proc/self/task/%d/stat", tid);
+    system_text(path, status, sizeof status);
+    const char *name_end = strrchr(status, ')');
+    return name_end && strncmp(name_end, ") S", 3) == 0;
+}
+
+/* The affinity is put back at once, so neither the program nor its children ever see it. */
+static void move_to(int cpu) {
+    cpu_set_t allowed, target;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || !CPU_ISSET(cpu, &allowed))
+        return;
+    CPU_ZERO(&target);
+    CPU_SET(cpu, &target);
+    if (sched_setaffinity(0, sizeof target, &target) == 0)
+        sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
+/* Threads that take turns, as a framework's forward and backward ones do, run the same code on
+ * the same data. The one taking over finds both in the other's core. */
+static COLD void take_over(void) {
+    int cpu = PEEK(launcher.cpu);
+    if (host_is_active() && !getenv("TUNE_NOMOVE") && PEEK(launcher.run) >= MIN_RUN && cpu >= 0 &&
+        cpu != sched_getcpu() && is_asleep(PEEK(launcher.tid)))
+        move_to(cpu);
+    POKE(launcher.thread, &self);
+    POKE(launcher.tid, self.tid);
+    POKE(launcher.run, 0);
+}
+
+void placement_of_launcher(void) {
+    if (unlikely(PEEK(launcher.thread) != &self))
+        take_over();
+    unsigned run = PEEK(launcher.run) + 1;
+    POKE(launcher.run, run);
+    if (run % (MIN_RUN / 2) == 0)
+        POKE(launcher.cpu, sched_getcpu());
+}
+
+/* Parses a list such as "0-3,8". */
+static void read_cpu_list(int cpu, const char *file, cpu_set_t *cpus) {
+    char path[128], text[1024];
+    (void)snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%d/%s", cpu, file);
+    system_text(path, text, sizeof text);
+    CPU_ZERO(cpus);
+    for (char *at = text; *at >= '0' && *at <= '9'; at += *at == ',') {
+        long first = strtol(at, &at, 10), last = *at == '-' ? strtol(at + 1, &at, 10) : first;
+        for (; first <= last && first < CPU_SETSIZE; first++)
+            CPU_SET(first, cpus);
+    }
+}
+
+/* Beside the launcher's last-level cache, but off its core, which polling would slow. */
+void placement_of_submitter(void) {
+    static int placed_for = -1;
+    int cpu = PEEK(launcher.cpu);
+    cpu_set_t allowed, core, cache, near;
+    if (!host_is_active() || cpu == placed_for || cpu < 0 ||
+        sched_getaffinity(PEEK(launcher.tid), sizeof allowed, &allowed) != 0)
+        return;
+    placed_for = cpu;
+    read_cpu_list(cpu, "topology/thread_siblings_list", &core);
+    read_cpu_list(cpu, "cache/index3/shared_cpu_list", &cache);
+    cpu_set_t elsewhere;
+    CPU_XOR(&elsewhere, &allowed, &core);
+    CPU_AND(&elsewhere, &elsewhere, &allowed);
+    CPU_AND(&near, &elsewhere, &cache);
+    /* With fewer to choose from, the launcher moving onto one of them would crowd it. */
+    const cpu_set_t *chosen = CPU_COUNT(&near) >= 2        ? &near
+                              : CPU_COUNT(&elsewhere) >= 2 ? &elsewhere
+                                                           : &allowed;
+    sched_setaffinity(0, sizeof *chosen, chosen);
+}

@@ -1,0 +1,10 @@
+/* Keeps the threads that matter where their caches are, inside the program's own affinity. */
+#ifndef APEX_PLACEMENT_H
+#define APEX_PLACEMENT_H
+
+/* On every launch. */
+void placement_of_launcher(void);
+/* From the submit thread, now and then. */
+void placement_of_submitter(void);
+
+#endif

@@ -1,0 +1,178 @@
+#include "loader/entry.h"
+
+#include <string.h>
+
+#include "core/gate.h"
+#include "core/lock.h"
+#include "core/options.h"
+#include "loader/binding.h"
+
+_Static_assert(sizeof(struct entry) == ENTRY_BYTES, "stubs.S indexes entries");
+_Static_assert(offsetof(struct entry, target) == ENTRY_TARGET, "stubs.S reads it");
+_Static_assert(offsetof(struct entry, real) == ENTRY_REAL, "stubs.S reads it");
+_Static_assert(offsetof(struct entry, words) == ENTRY_WORDS, "stubs.S reads it");
+
+/* Both are sorted by name. */
+static const struct function exports[EXPORT_COUNT] = {
+#include "exports.inc"
+};
+static const struct function procs[] = {
+#include "procs.inc"
+};
+static const char *const versions[] = {LIBRARY_VERSIONS};
+
+static const struct {
+    handler *handle;
+    enum route route;
+} classes[] = {
+#define CLASS_ROW(name, route) {on_##name, route},
+    EACH_CLASS(CLASS_ROW)
+#undef CLASS_ROW
+};
+
+const struct function unknown_driver_function = {.name =
+                                                     "a driver function that APEX does not know",
+                                                 .kind = CLASS_unknown,
+                                                 .stream = NO_STREAM};
+const struct function unknown_blas_function = {.name = "a cuBLAS function that APEX does not know",
+                                               .kind = CLASS_blas_unknown,
+                                               .library = LIBRARY_DRIVER + 1,
+                                               .stream = NO_STREAM};
+
+USED_BY_STUBS struct entry entries[EXPORT_COUNT + SPARE_ENTRIES];
+static size_t entry_count = EXPORT_COUNT;
+static struct spinlock entries_lock;
+
+static size_t first_named(const struct function *rows, size_t count, const char *name) {
+    size_t low = 0;
+    while (low < count) {
+        size_t middle = low + (count - low) / 2;
+        if (strcmp(rows[middle].name, name) < 0)
+            low = middle + 1;
+        else
+            count = middle;
+    }
+    return low;
+}
+
+const struct function *function_named(const char *name) {
+    size_t index = first_named(exports, EXPORT_COUNT, name);
+    return index < EXPORT_COUNT && strcmp(exports[index].name, name) == 0 ? &exports[index] : NULL;
+}
+
+static const char *version_of(const struct function *function) {
+    return function->library == LIBRARY_DRIVER ? NULL : versions[function->library];
+}
+
+const struct function *function_exported(const char *name, const char *version) {
+    const struct function *row = function_named(name);
+    for (; row && row < exports + EXPORT_COUNT && strcmp(row->name, name) == 0; row++) {
+        const char *own = version_of(row);
+        if (own && version ? strcmp(own, version) == 0 : own == version)
+            return row;
+    }
+    return NULL;
+}
+
+const struct function *function_requested(const char *name, int version, bool per_thread) {
+    const struct function *newest = NULL;
+    for (size_t i = first_named(procs, COUNT_OF(procs), name);
+         i < COUNT_OF(procs) && strcmp(procs[i].name, name) == 0; i++)
+        if (procs[i].since <= version && (per_thread || !procs[i].per_thread))
+            newest = &procs[i];
+    return newest;
+}
+
+static enum route route_of(const struct function *function) {
+    bool serves_blas = function->library != LIBRARY_DRIVER && function->kind != CLASS_profiler;
+    if (serves_blas && !(feature_is_wanted(APEX_BLAS) && feature_is_wanted(APEX_SUBMIT)))
+        return ROUTE_DIRECT;
+    return classes[function->kind].route;
+}
+
+/* Needs entries_lock. */
+static void fill(struct entry *entry, const struct function *function, void *real, bool per_thread,
+                 enum route route) {
+    if (entry->target)
+        return;
+    entry->real = real;
+    entry->words = function->words;
+    entry->handle = classes[function->kind].handle;
+    entry->function = function;
+    entry->kind = function->kind;
+    entry->per_thread = per_thread;
+    entry->is_library = function->library != LIBRARY_DRIVER;
+    void *targets[] = {[ROUTE_DIRECT] = real,
+                       [ROUTE_READ] = route_read,
+                       [ROUTE_BEFORE] = route_before,
+                       [ROUTE_AROUND] = route_around};
+    /* A stub that sees the target sees the fields above. */
+    __atomic_store_n(&entry->target, targets[route], __ATOMIC_RELEASE);
+}
+
+static int not_initialised(void) { return CUDA_ERROR_NOT_INITIALIZED; }
+static int not_found(void) { return CUDA_ERROR_NOT_FOUND; }
+
+/* The first call through an exported symbol. Returns where to jump. */
+USED_BY_STUBS void *entry_resolve(struct entry *entry) {
+    const struct function *function = &exports[entry - entries];
+    struct binding binding = binding_find(function->name, version_of(function));
+    if (!binding.address)
+        return binding_driver_symbol("cuInit") ? (void *)not_found : (void *)not_initialised;
+    /* Another interposer comes first. APEX sees the call when that passes it on. */
+    enum route route = binding.is_genuine ? route_of(function) : ROUTE_DIRECT;
+    spin_lock(&entries_lock);
+    fill(entry, function, binding.address, function->per_thread, route);
+    spin_unlock(&entries_lock);
+    return entry->target;
+}
+
+static struct entry *spare_entry(const struct function *function, void *real, bool per_thread) {
+    for (struct entry *entry = entries + EXPORT_COUNT; entry < entries + entry_count; entry++)
+        if (entry->real == real && entry->kind == function->kind && entry->per_thread == per_thread)
+            return entry;
+    return entry_count < COUNT_OF(entries) ? &entries[entry_count++] : NULL;
+}
+
+void *entry_stub(const struct function *function, void *real, bool per_thread) {
+    enum route route = route_of(function);
+    if (route == ROUTE_DIRECT)
+        return real;
+    /* The exported stub where it fits, so that a look-up equals the linked address. */
+    struct entry *entry = NULL;
+    size_t index = ((uintptr_t)function - (uintptr_t)exports) / sizeof *exports;
+    if (index < EXPORT_COUNT) {
+        entry_resolve(&entries[index]);
+        if (entries[index].real == real)
+            entry = &entries[index];
+    }
+    spin_lock(&entries_lock);
+    if (!entry)
+        entry = spare_entry(function, real, per_thread);
+    if (entry)
+        fill(entry, function, real, per_thread, route);
+    spin_unlock(&entries_lock);
+    if (entry)
+        return stubs + (entry - entries) * STUB_BYTES;
+    step_aside(APEX_SUBMIT, APEX_BYPASSED, "more functions were looked up than APEX has stubs");
+    return real;
+}
+
+bool entry_is_stub(const void *address) {
+    return (uintptr_t)address - (uintptr_t)stubs < COUNT_OF(entries) * STUB_BYTES;
+}
+
+void entries_after_fork(void) { entries_lock = (struct spinlock){0}; }
+
+#define SIX(a) (a)[0], (a)[1], (a)[2], (a)[3], (a)[4], (a)[5]
+#define SIX_WORDS word, word, word, word, word, word
+
+/* Passing more integer arguments than a function takes is harmless in the System V ABIs. */
+int call_real(const struct entry *entry, const word *args) {
+    if (entry->words <= 6)
+        return ((int (*)(SIX_WORDS))entry->real)(SIX(args));
+    if (entry->words <= 12)
+        return ((int (*)(SIX_WORDS, SIX_WORDS))entry->real)(SIX(args), SIX(args + 6));
+    return ((int (*)(SIX_WORDS, SIX_WORDS, SIX_WORDS, SIX_WORDS))entry->real)(
+        SIX(args), SIX(args + 6), SIX(args + 12), SIX(args + 18));
+}

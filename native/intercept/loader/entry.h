@@ -1,0 +1,70 @@
+/* The function table, and the entries that tie its rows to real functions. */
+#ifndef APEX_ENTRY_H
+#define APEX_ENTRY_H
+
+#include "base.h"
+#include "loader/stubs.h"
+
+enum route {
+    ROUTE_DIRECT, /* jumps to the real function */
+    ROUTE_READ,   /* the same, until a queued operation fails */
+    ROUTE_BEFORE, /* the handler sees the register arguments, then the stub jumps on */
+    ROUTE_AROUND, /* the handler sees every argument and makes the call, if any */
+};
+
+enum function_class {
+#define CLASS_NAME(name, route) CLASS_##name,
+    EACH_CLASS(CLASS_NAME)
+#undef CLASS_NAME
+};
+
+enum { LIBRARY_DRIVER = 0, NO_STREAM = -1 };
+
+/* A row of functions.txt. Holds no pointers, so that loading the shim relocates nothing. */
+struct function {
+    char name[60];
+    char signature[MAX_WORDS + 2];
+    uint16_t since;
+    uint8_t kind;    /* enum function_class */
+    uint8_t library; /* index into LIBRARY_VERSIONS */
+    uint8_t arity;
+    uint8_t words;
+    int8_t stream; /* position of the stream argument */
+    bool per_thread;
+};
+
+struct entry;
+typedef int handler(struct entry *entry, word *args);
+
+struct entry {
+    void *target; /* where the stub jumps; NULL until resolved */
+    void *real;
+    uint32_t words;
+    uint32_t subject; /* its name in the segment; 0 until first needed */
+    handler *handle;
+    const struct function *function;
+    uint8_t kind;
+    bool per_thread;
+    bool is_library;
+} __attribute__((aligned(ENTRY_BYTES)));
+
+#define CLASS_HANDLER(name, route) handler on_##name;
+EACH_CLASS(CLASS_HANDLER)
+#undef CLASS_HANDLER
+
+/* The row that APEX exports as `name@version`, or NULL. The driver's version is NULL. */
+const struct function *function_exported(const char *name, const char *version);
+/* Any row of that name, or NULL. */
+const struct function *function_named(const char *name);
+/* The ABI that cuGetProcAddress returns for this request, or NULL. */
+const struct function *function_requested(const char *name, int version, bool per_thread);
+extern const struct function unknown_driver_function, unknown_blas_function;
+
+/* A stub that stands for `real`, or `real` itself when it needs none. */
+void *entry_stub(const struct function *function, void *real, bool per_thread);
+bool entry_is_stub(const void *address);
+void entries_after_fork(void);
+
+int call_real(const struct entry *entry, const word *args);
+
+#endif

@@ -1,0 +1,26 @@
+/* What stubs.S and the C code agree on. */
+#ifndef APEX_STUBS_H
+#define APEX_STUBS_H
+
+#include "table.h"
+
+#define ENTRY_BYTES 64
+#define ENTRY_TARGET 0
+#define ENTRY_REAL 8
+#define ENTRY_WORDS 16
+#define STUB_BYTES 32
+/* For pointers that cuGetProcAddress returns, and for functions that the table lacks. */
+#define SPARE_ENTRIES 3072
+#define MAX_WORDS 24
+#define REGISTER_WORDS 6
+
+/* An instruction that call_from() can return through, and glibc's oldest symbol version. */
+#define RETURN_INSTRUCTION "\xc3"
+#define GLIBC_BASE_VERSION "GLIBC_2.2.5"
+
+#ifndef __ASSEMBLER__
+extern char stubs[], route_around[], route_before[], route_read[];
+void *call_from(void *handle, const char *name, void *function, const void *via);
+#endif
+
+#endif

@@ -1,0 +1,174 @@
+"""Turns native/intercept/functions.txt and cuda.h into the shim's tables, stubs and linker map.
+
+python scripts/generate_entries.py CUDA_H OUTPUT_FOLDER
+"""
+
+import re
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from build_native import NATIVE, compiler
+
+LIBRARY_PREFIXES = {
+    "cublasLt": "libcublasLt",
+    "cublas": "libcublas",
+    "cupti": "libcupti",
+    "cuda": "libcudart",
+}
+MAJORS = (12, 13)
+# glibc binds an unversioned reference to the first version node, even a hidden one, while dlsym
+# skips it. Linked programs therefore reach APEX, and look-ups see only what they would without it.
+DRIVER_VERSION = "APEX_DRIVER"
+VERSIONS = [DRIVER_VERSION, *(f"{lib}.so.{m}" for lib in LIBRARY_PREFIXES.values() for m in MAJORS)]
+
+# How a stub reaches its class's handler; `enum route` in entry.h explains them.
+ROUTES = {"direct": "DIRECT", "read": "READ"} | dict.fromkeys(
+    ("unknown", "profiler", "blas_other", "blas_untrack", "blas_logger", "blas_unknown"), "BEFORE"
+)
+ABI_SUFFIX = re.compile(r"(_v\d+)?(_pt(ds|sz))?$")
+IPC_HANDLE_WORDS = 8
+REGISTER_WORDS = 6
+
+
+@dataclass(frozen=True, order=True)
+class Function:
+    name: str
+    library: int = 0  # index into VERSIONS
+    since: int = 0  # for cuGetProcAddress: the CUDA version that brought this ABI
+    per_thread: bool = False
+    kind: str = "unknown"
+    signature: str = ""
+    arity: int = 0
+    words: int = 0  # to forward: enough for every ABI of the name
+    stream: int = -1
+
+
+def expand_braces(pattern: str) -> list[str]:
+    innermost = re.search(r"\{([^{}]*)\}", pattern)
+    if not innermost:
+        return [pattern]
+    before, after = pattern[: innermost.start()], pattern[innermost.end() :]
+    names = (n for part in innermost[1].split(",") for n in expand_braces(before + part + after))
+    return list(dict.fromkeys(names))
+
+
+def read_table() -> dict[str, Function]:
+    table: dict[str, Function] = {}
+    kind = ""
+    for word in re.sub(r"#.*", "", (NATIVE / "intercept/functions.txt").read_text()).split():
+        if word.startswith("["):
+            kind = word.strip("[]")
+            continue
+        pattern, _, signature = word.partition("=")
+        for name in expand_braces(pattern):
+            if name in table:
+                raise SystemExit(f"functions.txt lists {name} twice")
+            table[name] = Function(name, kind=kind, signature=signature)
+    return table
+
+
+def declarations(header: Path) -> str:
+    """cuda.h and its typedefs, with the ABIs that the header hides from new programs."""
+    command = [*compiler(), "-E", "-P", "-D__CUDA_API_VERSION_INTERNAL", f"-I{header.parent}"]
+    typedefs = header.with_name("cudaTypedefs.h")
+    return subprocess.run([*command, typedefs], check=True, capture_output=True, text=True).stdout
+
+
+def with_parameters(row: Function, parameters: str, per_thread: bool) -> Function:
+    items = [] if parameters.strip() == "void" else [p.strip() for p in parameters.split(",")]
+    words = len(items)
+    if any(re.match(r"CUipc\w+Handle\w* \w", item) for item in items):
+        words = REGISTER_WORDS + IPC_HANDLE_WORDS
+    streams = [i for i, item in enumerate(items) if re.match(r"CUstream \w", item)]
+    # Handlers forward integer registers only, and read device pointers as 64 bits.
+    opaque = "CUdeviceptr_v1" in parameters or any(re.match(r"float \w", item) for item in items)
+    return replace(
+        row,
+        kind="unknown" if opaque and row.kind != "direct" else row.kind,
+        per_thread=per_thread,
+        arity=len(items),
+        words=words,
+        stream=streams[0] if streams else -1,
+    )
+
+
+def driver_functions(
+    table: dict[str, Function], source: str
+) -> tuple[list[Function], list[Function]]:
+    """The driver's exported symbols, and the ABIs that cuGetProcAddress can return."""
+    symbols: dict[str, list[Function]] = defaultdict(list)
+    abis: dict[str, list[Function]] = defaultdict(list)
+
+    def row(name: str) -> Function:
+        if name not in table:
+            raise SystemExit(f"cuda.h has {name}, which functions.txt does not classify")
+        return table[name]
+
+    for symbol, parameters in re.findall(r"CUresult\s+(cu\w+)\s*\(([^)]*)\)\s*;", source):
+        base = ABI_SUFFIX.sub("", symbol)
+        function = with_parameters(row(base), parameters, symbol.endswith(("_ptds", "_ptsz")))
+        symbols[base].append(replace(function, name=symbol))
+    typedef = r"\*PFN_(cu\w+?)_v(\d{4,})(_pt..)?\)\s*\(([^)]*)\)"
+    for base, since, per_thread, parameters in re.findall(typedef, source):
+        function = with_parameters(row(base), parameters, bool(per_thread))
+        abis[base].append(replace(function, since=int(since)))
+
+    exports, procs = set(), set()
+    for name, function in table.items():
+        if not re.match(r"cu[A-Z]", name):
+            continue
+        if not symbols[name] and function.kind != "unknown":
+            raise SystemExit(f"functions.txt has {name}, which cuda.h lacks")
+        words = max((f.words for f in symbols[name] + abis[name]), default=0)
+        exports |= {replace(f, words=words) for f in symbols[name] or [function]}
+        procs |= {replace(f, words=words) for f in abis[name]}
+    return list(exports), list(procs)
+
+
+def library_functions(table: dict[str, Function]) -> Iterator[Function]:
+    for name, function in table.items():
+        library = next((lib for p, lib in LIBRARY_PREFIXES.items() if name.startswith(p)), None)
+        arity = len(function.signature.partition("/")[0])
+        for major in MAJORS if library else ():
+            index = VERSIONS.index(f"{library}.so.{major}")
+            yield replace(function, library=index, arity=arity, words=arity)
+
+
+def c_rows(functions: list[Function]) -> str:
+    return "".join(
+        f'{{"{f.name}", "{f.signature}", {f.since}, CLASS_{f.kind}, {f.library}, '
+        f"{f.arity}, {f.words}, {f.stream}, {int(f.per_thread)}}},\n"
+        for f in functions
+    )
+
+
+def generate(header: Path, output: Path) -> None:
+    table = read_table()
+    exports, procs = driver_functions(table, declarations(header))
+    exports = sorted([*exports, *library_functions(table)])
+    kinds = dict.fromkeys(function.kind for function in table.values())
+    classes = " ".join(f"X({kind}, ROUTE_{ROUTES.get(kind, 'AROUND')})" for kind in kinds)
+    versions = ", ".join(f'"{version}"' for version in VERSIONS)
+    files = {
+        "table.h": f"#define EXPORT_COUNT {len(exports)}\n"
+        f"#define LIBRARY_VERSIONS {versions}\n#define EACH_CLASS(X) {classes}\n",
+        "exports.inc": c_rows(exports),
+        "procs.inc": c_rows(sorted(procs)),
+        "stubs.inc": "".join(
+            f'export_stub {index}, "{f.name}@{VERSIONS[f.library]}"\n'
+            for index, f in enumerate(exports)
+        ),
+        "exports.map": f"{DRIVER_VERSION} {{ local: apex_export_*; }};\n"
+        + "".join(f"{version} {{}};\n" for version in VERSIONS[1:]),
+    }
+    output.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        (output / name).write_text(text)
+
+
+if __name__ == "__main__":
+    generate(Path(sys.argv[1]), Path(sys.argv[2]))
