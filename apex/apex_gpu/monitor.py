@@ -22,7 +22,7 @@ from apex_gpu.ring.layout import RECORD, Records
 from apex_gpu.ring.segment import Segment, SegmentError
 from apex_gpu.snapshot import Snapshot
 
-UPDATE_SECONDS = 0.5
+UPDATE_SECONDS, UPDATE_RECORDS = 0.5, 65_536
 RECENT_SECONDS = 30.0
 MOST_PROBLEMS = 10
 
@@ -45,6 +45,8 @@ class _Follower:
             self._lost += lost
         if len(records):
             self._batches.append(records)
+        if sum(map(len, self._batches)) >= UPDATE_RECORDS:
+            self.send()
 
     def send(self, alive: bool = True) -> None:
         state = self.segment.read_state(alive)

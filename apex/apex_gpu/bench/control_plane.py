@@ -122,10 +122,9 @@ def measure_report(folder: Path, launches: int) -> Iterator[str]:
     run, path = Run(), folder / f"large{RECORDING_SUFFIX}"
     process, recorder = SyntheticProcess(create_own_folder(), NAMES, run.id), Recorder(path)
     with Monitor(run=run, read_gpus=False, listener=recorder.add) as monitor:
-        for index, batch in enumerate(batches_of(launches), 1):
+        for batch in batches_of(launches):
             process.write(batch)
-            # Blocks as large as a live run's at this rate.
-            monitor.poll() if index % 12 else monitor.snapshot()
+            monitor.poll()
         process.end()
         monitor.poll()
     recorder.close(0)

@@ -2,7 +2,7 @@ import click
 
 
 @click.command()
-@click.argument("pid", type=click.IntRange(1), required=False)
+@click.argument("pid", type=click.IntRange(1, 2**31 - 1), required=False)
 def command(pid: int | None) -> None:
     """Switch a live job to pass-through.
 
@@ -10,7 +10,7 @@ def command(pid: int | None) -> None:
     Without it, all of your processes are switched. There is no way back.
     """
     from apex_gpu.errors import ApexError
-    from apex_gpu.ring.switch import live_segments, select_by_pid
+    from apex_gpu.switch import live_segments, select_by_pid
     from apex_gpu.text import counted, printable
 
     segments = live_segments()
@@ -21,6 +21,6 @@ def command(pid: int | None) -> None:
         raise ApexError(f"no process of yours{which} is running under APEX; see `apex status`")
     for segment in segments:
         segment.switch_off()
-        held = segment.read_state(alive=True).queue_depth
+        held = segment.read_state().queue_depth
         note = f"; {counted(held, 'queued operation')} will still be submitted" if held else ""
         click.echo(printable(f"{segment.identity.label}: switched to pass-through{note}"))

@@ -2,7 +2,10 @@ from pathlib import Path
 
 import click
 
+from apex_gpu.option_types import Seconds
+
 TOP_KERNELS = 15
+LONGEST_SKIP = 365 * 86400
 
 
 @click.command()
@@ -13,12 +16,13 @@ TOP_KERNELS = 15
 )
 @click.option(
     "--skip",
-    type=click.FloatRange(0),
-    default=0,
+    type=Seconds(LONGEST_SKIP),
     metavar="SECONDS",
     help="Start the timeline later.",
 )
-def command(paths: tuple[Path, ...], as_json: bool, perfetto: Path | None, skip: float) -> None:
+def command(
+    paths: tuple[Path, ...], as_json: bool, perfetto: Path | None, skip: float | None
+) -> None:
     """Read recordings made by `apex run --record`.
 
     Several recordings, such as each node's, are merged into one report.
@@ -38,7 +42,7 @@ def command(paths: tuple[Path, ...], as_json: bool, perfetto: Path | None, skip:
     statuses = [each.exit_status for each in recordings]
     status = next((each for each in statuses if each != 0), 0)
     if perfetto:
-        timeline = Timeline(snapshot, skip)
+        timeline = Timeline(snapshot, skip or 0)
         with perfetto.open("w", encoding="utf-8") as file:
             timeline.write((event for each in recordings for event in each.events()), file)
         if timeline.left_out:

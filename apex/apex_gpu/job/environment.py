@@ -57,16 +57,16 @@ def job_environment(
         env["APEX_DIR"] = os.path.abspath(env["APEX_DIR"])
     if observe:
         env["APEX_OBSERVE"] = "1"
-    _preload(env, loadable(SHIM))
+    preload(env, loadable(SHIM))
     if env.get("APEX_OBSERVE") != "1":
         if "host" in features:
             _tune_glibc(env)
         if "malloc" in features:
-            _use_mimalloc(env)
+            use_mimalloc(env)
     return env
 
 
-def _preload(env: dict[str, str], library: str) -> None:
+def preload(env: dict[str, str], library: str) -> None:
     """Goes after the user's libraries, as a sanitizer must be first, and replaces another copy."""
     name = os.path.basename(library)
     present = re.findall(r"[^ :]+", env.get("LD_PRELOAD", ""))
@@ -81,11 +81,11 @@ def _tune_glibc(env: dict[str, str]) -> None:
     env["GLIBC_TUNABLES"] = ":".join(settings)
 
 
-def _use_mimalloc(env: dict[str, str]) -> None:
+def use_mimalloc(env: dict[str, str]) -> None:
     library = find_mimalloc(env)
     if library is None:
         raise ApexError(f"the malloc feature needs mimalloc: {MIMALLOC_ADVICE}")
-    _preload(env, library)
+    preload(env, library)
     env.setdefault("PYTHONMALLOC", "malloc")
     if env.keys().isdisjoint(MIMALLOC_LARGE_PAGES):
         env.update(dict.fromkeys(MIMALLOC_LARGE_PAGES, "1"))

@@ -21,6 +21,7 @@ UNCATCHABLE = {signal.SIGKILL, signal.SIGSTOP}
 FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
 # These reach the whole group, and stop it, when a background job touches the terminal.
 TERMINAL_ACCESS = {signal.SIGTTIN, signal.SIGTTOU}
+JOB_CONTROL = {signal.SIGTSTP, signal.SIGCONT}
 WATCHED = signal.valid_signals() - UNCATCHABLE - FAULTS - TERMINAL_ACCESS
 
 
@@ -96,12 +97,12 @@ class Job:
             if pid == self.pid:
                 self._is_stopped = os.WIFSTOPPED(status)
             elif pid == witness.pid and has_ended:
-                witness.replace()
+                witness.replace(status)
         return None
 
     def _pass_on(self, received: signal.struct_siginfo, witness: Witness) -> None:
         number = received.si_signo
-        if number in (signal.SIGTSTP, signal.SIGCONT):
+        if number in JOB_CONTROL:
             self._was_asked_to_stop = number == signal.SIGTSTP
         if not self._job_has_had(received, witness):
             with suppress(OSError):
@@ -113,11 +114,10 @@ class Job:
             return True
         if os.getpgid(self.pid) != os.getpgrp():
             return False
-        if number == signal.SIGCONT:
-            return not self._is_stopped
         if received.si_code == SENT_BY_KERNEL and number not in (signal.SIGHUP, signal.SIGALRM):
             return True  # The terminal's keys and resizes go to the whole group.
-        if not witness.also_received(number):
+        # Stopping or continuing twice does no harm, and these two must not be held up.
+        if number in JOB_CONTROL or not witness.also_received(number):
             return False
         # `timeout` signals its child and then the group; the job would have seen those as one.
         signal.sigtimedwait({number}, 0)

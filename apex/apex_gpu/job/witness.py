@@ -13,6 +13,7 @@ from contextlib import suppress
 
 # Long enough for a scheduler that signals a job's processes one by one.
 SENDER_SECONDS = 0.02
+MEMORY_SECONDS = 0.5
 # It must leave no core file.
 SCRIPT = "trap '' QUIT ABRT XCPU; read line"
 
@@ -24,6 +25,7 @@ class Witness:
 
     def _start(self) -> None:
         self.pid: int | None = None
+        self._last_death, self._remembered_until = 0, 0.0
         reader, self._lifeline = os.pipe()
         actions = [(os.POSIX_SPAWN_DUP2, reader, 0)]
         with suppress(OSError):
@@ -32,7 +34,8 @@ class Witness:
                 self._arguments,
                 {},
                 file_actions=actions,
-                setsigmask=(),
+                # Stopped before its exec, it would hold this process up for good.
+                setsigmask=(signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU),
                 setsigdef=(signal.SIGHUP, signal.SIGINT),
             )
         os.close(reader)
@@ -46,12 +49,15 @@ class Witness:
         return os.WTERMSIG(os.waitpid(self.pid, 0)[1])
 
     def also_received(self, number: int) -> bool:
+        came_first = self._last_death == number and time.monotonic() < self._remembered_until
         time.sleep(SENDER_SECONDS)
-        received = self.dismiss() == number
+        came_now = self.dismiss() == number
         self._start()
-        return received
+        return came_first or came_now
 
-    def replace(self) -> None:
-        """For when the shell died and was reaped."""
+    def replace(self, status: int) -> None:
+        """For when the shell was found dead: the same signal may be on its way here."""
         os.close(self._lifeline)
         self._start()
+        self._last_death = os.WTERMSIG(status)
+        self._remembered_until = time.monotonic() + MEMORY_SECONDS

@@ -117,7 +117,8 @@ class Segment:
             self._name_bytes_left -= length
             self.names.append(_text(ffi.buffer(self._pointer.name_bytes)[offset : offset + length]))
 
-    def read_state(self, alive: bool) -> State:
+    def read_state(self, alive: bool = True) -> State:
+        """`alive` is the caller's to say, as it must be asked before the last records are read."""
         self._check_size()
         self._read_names()
         view, counters, now = self._view, self._view["counters"].copy(), lib.apex_ticks()

@@ -3,9 +3,8 @@
 import os
 from contextlib import suppress
 
-import psutil
-
 from apex_gpu.errors import ApexError
+from apex_gpu.process_tree import ProcessTree
 from apex_gpu.ring.folder import users_segment_paths
 from apex_gpu.ring.segment import Segment, SegmentError
 
@@ -20,9 +19,7 @@ def live_segments() -> list[Segment]:
 
 def select_by_pid(segments: list[Segment], pid: int) -> list[Segment]:
     """Failing a match here, takes `pid` as `apex status` shows it for a process in a container."""
-    family = {pid}
-    with suppress(psutil.Error, OverflowError):
-        family.update(child.pid for child in psutil.Process(pid).children(recursive=True))
+    family = {pid, *(process.pid for process in ProcessTree(pid).processes)}
     namespace = os.stat("/proc/self/ns/pid").st_ino
     local = [each for each in segments if each.identity.pid_namespace == namespace]
     if chosen := [each for each in local if each.identity.pid in family]:
