@@ -1,0 +1,226 @@
+/* Times cuLaunchKernel. It needs no CUDA headers, and answers the same requests as the Python
+ * worker: a line such as ["bursts", {"seconds": 0.1}] in, a line of JSON out. */
+#include <dlfcn.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { BURST = 256, BLOCK = 32, SHORT_JOB_LAUNCHES = 400, MAX_SAMPLES = 1 << 18 };
+
+#if defined(__x86_64__)
+#define FIRST_GLIBC "GLIBC_2.2.5"
+#else
+#define FIRST_GLIBC "GLIBC_2.17"
+#endif
+
+static const char ptx[] = ".version 7.0\n.target sm_52\n.address_size 64\n"
+                          ".visible .entry count(.param .u64 counter)\n{\n"
+                          "    .reg .u64 %rd<2>;\n"
+                          "    .reg .u32 %r<2>;\n"
+                          "    ld.param.u64 %rd1, [counter];\n"
+                          "    ld.global.u32 %r1, [%rd1];\n"
+                          "    add.u32 %r1, %r1, 1;\n"
+                          "    st.global.u32 [%rd1], %r1;\n"
+                          "    ret;\n}\n";
+
+typedef int (*launch_function)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                               unsigned, void *, void **, void **);
+
+static void *driver, *kernel;
+static launch_function launch_kernel;
+static int (*context_synchronize)(void);
+static uint64_t counter;
+static uint32_t launched;
+static double samples[MAX_SAMPLES], other_samples[MAX_SAMPLES];
+
+static void fail(const char *what, int code) {
+    (void)fprintf(stderr, "error: %s (%d)\n", what, code);
+    exit(1);
+}
+
+static void check(int result, const char *what) {
+    if (result)
+        fail(what, result);
+}
+
+static void *find(const char *name) {
+    void *function = dlsym(driver, name);
+    if (!function)
+        fail(name, -1);
+    return function;
+}
+
+#define CALL(name, parameters, ...) check(((int(*) parameters)find(#name))(__VA_ARGS__), #name)
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+static int by_value(const void *left, const void *right) {
+    double first = *(const double *)left, second = *(const double *)right;
+    return (first > second) - (first < second);
+}
+
+static double median(double *values, size_t count) {
+    qsort(values, count, sizeof *values, by_value);
+    return values[count / 2];
+}
+
+static void launch_through(launch_function function, int count) {
+    void *arguments[] = {&counter};
+    for (int i = 0; i < count; i++)
+        check(function(kernel, 1, 1, 1, 1, 1, 1, 0, NULL, arguments, NULL), "cuLaunchKernel");
+    launched += (uint32_t)count;
+}
+
+static double timed_launches(launch_function function, int count) {
+    double start = now();
+    launch_through(function, count);
+    return now() - start;
+}
+
+static void synchronize(void) { check(context_synchronize(), "cuCtxSynchronize"); }
+
+/* Every kernel adds one, so a lost or repeated launch shows. */
+static uint32_t checked_count(void) {
+    uint32_t count = 0;
+    CALL(cuMemcpyDtoH_v2, (void *, uint64_t, size_t), &count, counter, sizeof count);
+    if (count != launched)
+        fail("the kernels that ran are not those launched", (int)(count - launched));
+    return count;
+}
+
+static void set_up(void) {
+    void *context = NULL, *module = NULL;
+    int device = 0;
+    driver = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!driver)
+        fail("libcuda.so.1 was not found", -1);
+    CALL(cuInit, (unsigned), 0);
+    CALL(cuDeviceGet, (int *, int), &device, 0);
+    CALL(cuDevicePrimaryCtxRetain, (void **, int), &context, device);
+    CALL(cuCtxSetCurrent, (void *), context);
+    CALL(cuModuleLoadData, (void **, const void *), &module, ptx);
+    CALL(cuModuleGetFunction, (void **, void *, const char *), &kernel, module, "count");
+    CALL(cuMemAlloc_v2, (uint64_t *, size_t), &counter, sizeof(uint32_t));
+    CALL(cuMemsetD32_v2, (uint64_t, unsigned, size_t), counter, 0, 1);
+    launch_kernel = (launch_function)find("cuLaunchKernel");
+    context_synchronize = (int (*)(void))find("cuCtxSynchronize");
+    synchronize();
+}
+
+static double clock_cost(void) {
+    for (int i = 0; i < BURST; i++)
+        samples[i] = timed_launches(launch_kernel, 0);
+    return median(samples, BURST);
+}
+
+/* Timing each call gives the median. Timing whole bursts gives the mean, rare slow calls too. */
+static void bursts(double seconds) {
+    double overhead = clock_cost(), end = now() + seconds;
+    size_t calls = 0, wholes = 0;
+    do {
+        for (int i = 0; i < BURST; i++)
+            samples[calls++] = timed_launches(launch_kernel, 1) - overhead;
+        synchronize();
+        other_samples[wholes++] = timed_launches(launch_kernel, BURST) / BURST;
+        synchronize();
+    } while (now() < end && calls < MAX_SAMPLES);
+    printf("{\"median_call\": %g, \"mean_call\": %g}\n", median(samples, calls),
+           median(other_samples, wholes));
+}
+
+static void sustained(double seconds) {
+    uint32_t before = launched;
+    double start = now();
+    do
+        launch_through(launch_kernel, BURST);
+    while (now() < start + seconds);
+    synchronize();
+    printf("{\"sustained\": %g}\n", (now() - start) / (launched - before));
+}
+
+static void synchronized(double seconds) {
+    double end = now() + seconds;
+    size_t count = 0;
+    do {
+        double start = now();
+        launch_through(launch_kernel, 1);
+        synchronize();
+        samples[count++] = now() - start;
+    } while (now() < end && count < MAX_SAMPLES);
+    printf("{\"launch_then_synchronize\": %g}\n", median(samples, count));
+}
+
+static launch_function drivers_own_launch(void) {
+    void *loader = dlopen("libdl.so.2", RTLD_NOW);
+    void *(*own_dlsym)(void *, const char *) =
+        loader ? (void *(*)(void *, const char *))dlvsym(loader, "dlsym", FIRST_GLIBC) : NULL;
+    void *function = own_dlsym ? own_dlsym(driver, "cuLaunchKernel") : NULL;
+    Dl_info owner;
+    if (!function || !dladdr(function, &owner) || !strstr(owner.dli_fname, "libcuda"))
+        fail("the driver's own cuLaunchKernel was not found", -1);
+    return (launch_function)function;
+}
+
+/* Two processes differ by more than the hook costs, so this sets the hook against the driver's
+ * own function within one. The order is random, as the driver has periodic slow calls. */
+static void added(double seconds) {
+    launch_function own = drivers_own_launch();
+    double end = now() + seconds;
+    const char *separator = "";
+    printf("{\"differences\": [");
+    do {
+        double difference = 0;
+        for (int pair = 0; pair < BURST / BLOCK / 2; pair++) {
+            if (random() & 1) {
+                difference += timed_launches(launch_kernel, BLOCK);
+                difference -= timed_launches(own, BLOCK);
+            } else {
+                difference -= timed_launches(own, BLOCK);
+                difference += timed_launches(launch_kernel, BLOCK);
+            }
+        }
+        synchronize();
+        printf("%s%g", separator, 2 * difference / BURST);
+        separator = ",";
+    } while (now() < end);
+    printf("]}\n");
+}
+
+static void short_job(void) {
+    double start = now();
+    launch_through(launch_kernel, SHORT_JOB_LAUNCHES);
+    uint32_t count = checked_count();
+    printf("{\"seconds\": %g, \"count\": %u}\n", now() - start, count);
+}
+
+int main(void) {
+    set_up();
+    for (char line[256]; fgets(line, sizeof line, stdin);) {
+        const char *argument = strchr(line, ':');
+        double seconds = argument ? strtod(argument + 1, NULL) : 0;
+        if (strstr(line, "describe"))
+            printf("{\"pid\": %d, \"time\": %f}\n", getpid(), now());
+        else if (strstr(line, "bursts"))
+            bursts(seconds);
+        else if (strstr(line, "sustained"))
+            sustained(seconds);
+        else if (strstr(line, "synchronized"))
+            synchronized(seconds);
+        else if (strstr(line, "added"))
+            added(seconds);
+        else if (strstr(line, "short"))
+            short_job();
+        else
+            fail("unknown request", -1);
+        check(fflush(stdout), "writing the reply");
+    }
+    checked_count();
+    return 0;
+}

@@ -1,0 +1,27 @@
+"""What a program gives the worker."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+Size = TypeVar("Size")
+
+
+@dataclass(frozen=True)
+class Settings:
+    rehearsal: bool = False  # tiny sizes on the CPU, to check the harness
+    peer: str = ""  # "graph" or "compile": what a user could do by hand instead
+
+    def size(self, full: Size, tiny: Size) -> Size:
+        return tiny if self.rehearsal else full
+
+
+@dataclass
+class Workload:
+    step: Callable[[], Any]  # returns the step's output; for training, the loss
+    wait: Callable[[], object]  # until the GPU is idle
+    weights: Callable[[], list[Any]]
+    to_numpy: Callable[[Any], Any]
+    gpu_name: str
+    gpu_uuid: str | None
+    framework: str

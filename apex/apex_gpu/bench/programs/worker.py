@@ -1,0 +1,68 @@
+"""Steps one program on request: a line of JSON in, a line of JSON out.
+
+python -m apex_gpu.bench.programs.worker MODULE:FUNCTION SETTINGS
+"""
+
+import hashlib
+import importlib
+import json
+import os
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+from apex_gpu.bench.programs.interface import Settings, Workload
+
+
+class Worker:
+    def __init__(self, workload: Workload) -> None:
+        self.workload = workload
+        self.output: Any = None
+        self.steps = 0
+
+    def run(self, steps: int, lead_in: int = 0) -> dict[str, Any]:
+        """The lead-in steps are not timed: they refill the caches that other contenders used."""
+        began = time.perf_counter()
+        self._advance(lead_in)
+        start = time.perf_counter()
+        self._advance(steps)
+        end = time.perf_counter()
+        return {"seconds": end - start, "busy_seconds": end - began}
+
+    def digest(self, weights: bool) -> dict[str, Any]:
+        digest, finite = hashlib.sha256(), True
+        for tensor in [self.output, *(self.workload.weights() if weights else [])]:
+            array = np.ascontiguousarray(self.workload.to_numpy(tensor))
+            digest.update(array.data)
+            finite = finite and bool(np.isfinite(array).all())
+        return {"digest": digest.hexdigest()[:16], "finite": finite, "steps": self.steps}
+
+    def describe(self) -> dict[str, Any]:
+        fields = ("gpu_name", "gpu_uuid", "framework")
+        setting = {name: getattr(self.workload, name) for name in fields}
+        return {"pid": os.getpid(), "time": time.monotonic(), **setting}
+
+    def _advance(self, steps: int) -> None:
+        step = self.workload.step
+        for _ in range(steps):
+            self.output = step()
+        self.workload.wait()
+        self.steps += steps
+
+
+def main(builder: str, settings: str) -> None:
+    # Whatever libraries print goes to stderr, apart from the replies.
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    module, function = builder.split(":")
+    build = getattr(importlib.import_module(module, __package__), function)
+    worker = Worker(build(Settings(**json.loads(settings))))
+    for line in sys.stdin:
+        method, arguments = json.loads(line)
+        print(json.dumps(getattr(worker, method)(**arguments)), file=replies)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,135 @@
+"""The benchmarks' results as text."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from apex_gpu.bench.catalog import LAUNCH_BOUND, START_UP
+from apex_gpu.bench.contenders import BASELINE, NOISE
+from apex_gpu.bench.launch import LaunchResult
+from apex_gpu.bench.results import ProgramResult, launch_bound_means
+from apex_gpu.columns import columns
+from apex_gpu.text import duration, figure, size
+
+Value = TypeVar("Value")
+
+
+def cell(value: Value | None, style: Callable[[Value], str]) -> str:
+    return "" if value is None else style(value)
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}x"
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}"
+
+
+def program_lines(result: ProgramResult) -> Iterator[str]:
+    if result.skipped:
+        yield f"{result.name}: skipped, as {result.skipped}"
+        return
+    counts = [each.launches_per_step for each in result.contenders.values()]
+    launches = (
+        f", {most:,.0f} launches a step" if (most := max(filter(None, counts), default=0)) else ""
+    )
+    yield ""
+    yield f"{result.name}: {result.about}{launches}"
+    heading = ["", "median", "spread", "speed-up", "output", "GPU J", "CPU"]
+    heading += ["peak RSS", "start", "1st step", "deferred"]
+    rows = [
+        [
+            name,
+            duration(measured.median),
+            f"{measured.spread:.1%}",
+            "" if name == BASELINE else cell(result.speed_up(name), times),
+            result.match(name) or "",
+            cell(measured.joules_per_step, figure),
+            cell(measured.cpu_seconds_per_step, duration),
+            cell(measured.peak_host_bytes, size),
+            cell(measured.start_seconds, duration),
+            cell(measured.first_step_seconds, duration),
+            cell(measured.share_deferred, percent),
+        ]
+        for name in result.contenders
+        if (measured := result.finished(name))
+    ]
+    yield from columns(heading, rows)
+    yield from (f"  {remark}" for remark in _remarks(result))
+
+
+def _remarks(result: ProgramResult) -> Iterator[str]:
+    plain = result.finished(BASELINE)
+    for name, measured in result.contenders.items():
+        if measured.error:
+            yield f"{name} FAILED: {measured.error}"
+        elif plain and result.name == START_UP and name not in (BASELINE, NOISE):
+            yield f"{name} adds {1e3 * (measured.median - plain.median):.0f} ms"
+        elif aside := [
+            f"{feature}: {state}"
+            for feature, state in (measured.features or {}).items()
+            if state.split()[0] not in ("active", "disabled", "observing")
+        ]:
+            yield f"{name} stepped aside ({'; '.join(aside)})"
+    if result.match(NOISE) in ("first step same", "unrepeatable"):
+        yield "two plain runs differ, so only the first step's output can be compared"
+    yield from result.notes
+
+
+def summary_lines(results: Sequence[ProgramResult]) -> Iterator[str]:
+    measured = [each for each in results if each.finished(BASELINE) and each.name != START_UP]
+    names = list(dict.fromkeys(name for each in measured for name in each.contenders))[1:]
+    if len(measured) < 2 or not names:
+        return
+    marks = {None: "", "same": "", "DIFFERS": "!"}
+    rows = [
+        [each.name]
+        + [cell(each.speed_up(name), times) + marks.get(each.match(name), "?") for name in names]
+        for each in measured
+    ]
+    if means := launch_bound_means(measured):
+        total = sum(each.group == LAUNCH_BOUND for each in measured)
+        speed, energy = [f"geomean of {total} launch-bound"], ["their GPU joules a step"]
+        for mean in map(means.get, names):
+            speed.append(_over(mean and times(mean.speed_up), mean and mean.programs, total))
+            change = mean and mean.energy_ratio and f"{mean.energy_ratio - 1:+.0%}"
+            energy.append(_over(change, mean and mean.energy_programs, total))
+        rows += [speed, energy] if any(energy[1:]) else [speed]
+    yield ""
+    yield "Speed-up. Outputs match plain's unless marked: ! differs, ? plain runs differ too"
+    yield from columns(["", *names], rows)
+
+
+def _over(text: object, programs: object, total: int) -> str:
+    """A mean that leaves programs out says how many it covers."""
+    return "" if not text else f"{text}" if programs == total else f"{text} ({programs})"
+
+
+def launch_lines(results: dict[str, LaunchResult]) -> Iterator[str]:
+    yield ""
+    yield "cuLaunchKernel, with the share of launches deferred"
+    heading = ["", "median call", "mean call", "sustained", "launch + synchronize"]
+    rows = []
+    for name, result in results.items():
+        if not result.error:
+            medians, row = result.medians(), [name]
+            for figure_name, pattern in (
+                ("median_call", "bursts"),
+                ("mean_call", ""),
+                ("sustained", "sustained"),
+                ("launch_then_synchronize", "synchronized"),
+            ):
+                share = cell(result.share_deferred.get(pattern), lambda each: f" ({each:.0%})")
+                row.append(f"{medians[figure_name] * 1e9:,.0f} ns{share}")
+            rows.append(row)
+    yield from columns(heading, rows)
+    yield "  calls are timed in bursts of 256; sustained is the time for each kernel, GPU included"
+    for name, result in results.items():
+        if result.error:
+            yield f"  {name} FAILED: {result.error}"
+        elif result.added_mean and result.added_median is not None:
+            yield (
+                f"  {name} adds {result.added_mean.mean * 1e9:.0f} ± "
+                f"{result.added_mean.margin * 1e9:.0f} ns a launch (median "
+                f"{result.added_median * 1e9:.0f}) to the driver's own function, within one process"
+            )

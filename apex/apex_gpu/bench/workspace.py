@@ -1,0 +1,79 @@
+"""What all the benchmarks of one command share: a scratch folder and a neutral environment."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import apex_gpu
+from apex_gpu.bench.worker_process import last_words
+from apex_gpu.errors import ApexError
+
+# Any other APEX variable would change every contender unseen. A variant sets them openly.
+KEPT_VARIABLES = ("APEX_DIR", "APEX_MIMALLOC")
+FIND_MISSING = (
+    "import importlib.util, json, sys; "
+    "print(json.dumps([name for name in sys.argv[1:] if not importlib.util.find_spec(name)]))"
+)
+
+
+class Skipped(Exception):
+    """This machine cannot run the benchmark. The message says why."""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    folder: Path
+    environment: dict[str, str]
+    python: str
+    timeout: float  # for a contender's start
+
+    def missing_modules(self, names: Sequence[str]) -> list[str]:
+        command = [self.python, "-c", FIND_MISSING, *names]
+        try:
+            found = subprocess.check_output(command, env=self.environment, timeout=self.timeout)
+            missing: list[str] = json.loads(found)
+        except (subprocess.SubprocessError, ValueError) as error:
+            raise ApexError(f"{self.python} does not work as a Python interpreter") from error
+        return missing
+
+    @cached_property
+    def launcher(self) -> Path:
+        """The C benchmark, compiled on first use. Raises Skipped."""
+        program = self.folder / "launcher"
+        compiler = shlex.split(os.environ.get("CC") or "cc")
+        source = Path(__file__).with_name("launcher.c")
+        command = [*compiler, "-O2", "-D_GNU_SOURCE", str(source), "-o", str(program), "-ldl"]
+        try:
+            built = subprocess.run(command, capture_output=True, errors="replace", timeout=120)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise Skipped(f"it needs a C compiler, and `{compiler[0]}` does not run") from error
+        if built.returncode:
+            raise Skipped(f"it does not compile: {last_words(built.stderr)}")
+        return program
+
+
+@contextmanager
+def workspace(python: str | None, timeout: float) -> Iterator[Workspace]:
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name in KEPT_VARIABLES or not name.startswith("APEX_")
+    }
+    if "libapex" in environment.get("LD_PRELOAD", ""):
+        raise ApexError("libapex.so is preloaded here, so there would be no plain baseline")
+    with TemporaryDirectory(prefix="apex-bench-") as name:
+        # Another environment's Python finds this package here, and none of its neighbours.
+        packages = Path(name, "packages")
+        packages.mkdir()
+        (packages / "apex_gpu").symlink_to(apex_gpu.__path__[0])
+        search_path = filter(None, [str(packages), environment.get("PYTHONPATH")])
+        environment["PYTHONPATH"] = os.pathsep.join(search_path)
+        yield Workspace(Path(name), environment, python or sys.executable, timeout)

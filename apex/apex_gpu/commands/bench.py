@@ -1,0 +1,184 @@
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from apex_gpu.option_types import Seconds
+
+if TYPE_CHECKING:
+    from apex_gpu.bench.runner import Bench
+
+LAUNCH_CONTENDERS = "preload,run,always,observe"
+LAUNCH_ROUNDS, LAUNCH_SECONDS = 3, 0.1
+PROGRAM_CONTENDERS = "plain-again,preload,run"
+PROGRAMS = "launch-bound,gpu-bound"
+ROUNDS, SECONDS, WARM_UP, TIMEOUT = 5, 0.4, 1.5, 120
+
+json_option = click.option(
+    "--json", "json_path", type=Path, metavar="FILE", help="Save the results, as they arrive."
+)
+python_option = click.option(
+    "--python", metavar="PATH", help="The Python that has PyTorch, if not APEX's own."
+)
+simulate_option = click.option("--simulate", is_flag=True, help="Use the simulated GPU.")
+
+
+def turn_options(contenders: str, rounds: int, seconds: float) -> Callable[[Any], Any]:
+    options = [
+        click.option(
+            "--contenders", default=contenders, metavar="LIST", help="Who runs beside plain."
+        ),
+        click.option(
+            "--variant",
+            "variants",
+            multiple=True,
+            metavar="'NAME:BASE:VAR=x --option'",
+            help="One more contender: BASE with more variables and `apex run` options.",
+        ),
+        click.option("--rounds", default=rounds, type=click.IntRange(1, 1000), help="Turns each."),
+        click.option(
+            "--seconds", default=seconds, type=Seconds(60), help="Length of plain's turn."
+        ),
+        json_option,
+    ]
+
+    def decorate(function: Any) -> Any:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+@contextmanager
+def benchmarking(
+    json_path: Path | None,
+    simulate: bool = False,
+    python: str | None = None,
+    timeout: float = TIMEOUT,
+) -> Iterator["Bench"]:
+    import signal
+
+    from apex_gpu.bench.runner import Bench
+    from apex_gpu.bench.workspace import workspace
+
+    # So that the contenders are stopped too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with workspace(python, timeout) as space:
+        bench = Bench(space, json_path, simulate)
+        yield bench
+    click.get_current_context().exit(int(bench.failed))
+
+
+@click.group(invoke_without_command=True, context_settings={"show_default": True})
+@json_option
+@python_option
+@simulate_option
+@click.pass_context
+def command(
+    context: click.Context, json_path: Path | None, python: str | None, simulate: bool
+) -> None:
+    """Measure APEX on this machine.
+
+    With no subcommand: the cost of a launch, then eight launch-bound programs and a GPU-bound
+    one. The exit status is 1 if a contender failed or APEX changed an output.
+    """
+    if context.invoked_subcommand:
+        if json_path or python or simulate:
+            raise click.UsageError(f"put the options after `{context.invoked_subcommand}`")
+        return
+    from apex_gpu.bench.catalog import select_programs
+    from apex_gpu.bench.contenders import select_contenders
+    from apex_gpu.bench.contest import Schedule
+
+    with benchmarking(json_path, simulate, python) as bench:
+        bench.launch(select_contenders(LAUNCH_CONTENDERS), LAUNCH_ROUNDS, LAUNCH_SECONDS)
+        plan = Schedule(ROUNDS, SECONDS, WARM_UP)
+        bench.programs(select_programs(PROGRAMS), select_contenders(PROGRAM_CONTENDERS), plan)
+
+
+@command.command()
+@turn_options(LAUNCH_CONTENDERS, LAUNCH_ROUNDS, LAUNCH_SECONDS)
+@simulate_option
+def launch(
+    contenders: str,
+    variants: tuple[str, ...],
+    rounds: int,
+    seconds: float,
+    json_path: Path | None,
+    simulate: bool,
+) -> None:
+    """Time cuLaunchKernel from a C program."""
+    from apex_gpu.bench.contenders import select_contenders
+
+    chosen = select_contenders(contenders, variants)
+    with benchmarking(json_path, simulate) as bench:
+        bench.launch(chosen, rounds, seconds)
+
+
+@command.command()
+@click.option("--only", default=PROGRAMS, metavar="LIST", help="Programs, sets or `all`.")
+@turn_options(PROGRAM_CONTENDERS, ROUNDS, SECONDS)
+@click.option("--warm-up", default=WARM_UP, type=Seconds(600), help="Length of plain's warm-up.")
+@click.option(
+    "--timeout", default=TIMEOUT, type=Seconds(3600), help="For a start; compiling gets 4x."
+)
+@click.option("--record", type=Path, metavar="DIR", help="Keep a recording of each `apex run`.")
+@click.option("--overlap/--no-overlap", default=True, help="Start several programs together.")
+@click.option("--rehearse", is_flag=True, help="Check the programs on the CPU, at tiny sizes.")
+@python_option
+def programs(
+    only: str,
+    contenders: str,
+    variants: tuple[str, ...],
+    rounds: int,
+    seconds: float,
+    json_path: Path | None,
+    warm_up: float,
+    timeout: float,
+    record: Path | None,
+    overlap: bool,
+    rehearse: bool,
+    python: str | None,
+) -> None:
+    """Time ordinary PyTorch and JAX programs.
+
+    Each contender is a process of its own. They take turns, run the same number of steps, and
+    have their outputs compared bit for bit. `apex bench list` names them all.
+    """
+    from apex_gpu.bench.catalog import select_programs
+    from apex_gpu.bench.contenders import select_contenders
+    from apex_gpu.bench.contest import Schedule
+
+    selection = select_programs(only), select_contenders(contenders, variants)
+    if record:
+        record.mkdir(parents=True, exist_ok=True)
+    with benchmarking(json_path, python=python, timeout=timeout) as bench:
+        bench.programs(*selection, Schedule(rounds, seconds, warm_up, rehearse, record), overlap)
+
+
+@command.command()
+def control() -> None:
+    """Time the control plane, on made-up records. Needs no GPU."""
+    from apex_gpu.bench.control_plane import measurements
+
+    for line in measurements():
+        click.echo(line)
+
+
+@command.command("list")
+def list_names() -> None:
+    """Name the programs, their sets and the contenders."""
+    from itertools import groupby
+
+    from apex_gpu.bench import catalog, contenders
+
+    for group, members in groupby(catalog.PROGRAMS, lambda program: program.group):
+        click.echo(f"Set {group}")
+        for program in members:
+            click.echo(f"  {program.name:<18} {program.about}")
+    click.echo("Contenders")
+    for contender in contenders.CONTENDERS.values():
+        click.echo(f"  {contender.name:<18} {contender.about}")
