@@ -6,6 +6,7 @@
 #include "core/trace.h"
 #include "driver/contexts.h"
 #include "driver/driver.h"
+#include "driver/gpu_time.h"
 #include "driver/streams.h"
 
 static bool is_ordered_after_queue(struct order order) {
@@ -60,7 +61,7 @@ struct call call_inline(struct entry *entry, const word *args, struct order orde
     }
     call.result = failure_for(entry, args);
     if (likely(call.result == CUDA_SUCCESS)) {
-        call.result = call_real(entry, args);
+        call.result = call_sampled(entry, args);
         if (unlikely(call.result != CUDA_SUCCESS) && !entry->is_library)
             contexts_note_error(call.result);
     }

@@ -6,14 +6,14 @@
 #include "core/gate.h"
 #include "core/process.h"
 #include "core/thread.h"
-#include "loader/entry.h"
+#include "driver/gpu_time.h"
 
 static COLD int dispatch_slowly(struct entry *entry, word *args) {
     if (entry->kind == CLASS_proc_address)
         return entry->handle(entry, args);
     if (self.is_submitting) {
         matmul_note_queued_call(entry);
-        return call_real(entry, args);
+        return call_sampled(entry, args);
     }
     /* From a signal handler, usually on its way to exit: the state may be half written. */
     if (self.holds_lock) {

@@ -6,6 +6,7 @@
 #include "core/options.h"
 #include "core/queue.h"
 #include "core/segment.h"
+#include "driver/gpu_time.h"
 
 _Static_assert(APEX_REASON_COUNT <= 64, "a reason is a bit of `shut`");
 
@@ -61,6 +62,8 @@ static void turn_off(enum apex_feature feature, enum apex_reason reason, const c
 }
 
 void step_aside(enum apex_feature feature, enum apex_reason reason, const char *detail) {
+    if (feature == APEX_SUBMIT)
+        gpu_time_stop();
     lock();
     turn_off(feature, reason, detail);
     if (feature == APEX_SUBMIT)

@@ -19,7 +19,6 @@ void back_off(unsigned *rounds) {
 
 COLD void spin_lock_slowly(struct spinlock *spinlock) {
     unsigned rounds = 0;
-    while (PEEK(spinlock->is_taken) ||
-           __atomic_exchange_n(&spinlock->is_taken, 1, __ATOMIC_ACQUIRE))
+    while (PEEK(spinlock->is_taken) || !spin_try_lock(spinlock))
         back_off(&rounds);
 }

@@ -13,8 +13,12 @@ struct spinlock {
 void back_off(unsigned *rounds);
 void spin_lock_slowly(struct spinlock *spinlock);
 
+static inline bool spin_try_lock(struct spinlock *spinlock) {
+    return !__atomic_exchange_n(&spinlock->is_taken, 1, __ATOMIC_ACQUIRE);
+}
+
 static inline void spin_lock(struct spinlock *spinlock) {
-    if (unlikely(__atomic_exchange_n(&spinlock->is_taken, 1, __ATOMIC_ACQUIRE)))
+    if (unlikely(!spin_try_lock(spinlock)))
         spin_lock_slowly(spinlock);
 }
 

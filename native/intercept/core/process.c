@@ -8,9 +8,11 @@
 #include "core/gate.h"
 #include "core/lock.h"
 #include "core/observers.h"
+#include "core/options.h"
 #include "core/segment.h"
 #include "core/time.h"
 #include "driver/driver.h"
+#include "driver/gpu_time.h"
 #include "host/host.h"
 #include "loader/bypass.h"
 
@@ -26,6 +28,7 @@ bool process_is_forked(void) { return PEEK(state) == FORKED; }
 static void drain_at_exit(void) {
     if (!process_is_running() || self.is_submitting)
         return;
+    gpu_time_stop();
     if (!self.holds_lock) {
         lock();
         gate_close(APEX_EXITING);
@@ -53,6 +56,8 @@ static void start(void) {
         step_aside(APEX_SUBMIT, APEX_OLD_DRIVER, "");
     else if (missing)
         step_aside(APEX_SUBMIT, APEX_MISSING_FUNCTION, missing);
+    if (!driver_can_time_kernels() || !options()->features)
+        gpu_time_stop();
     observers_check_environment();
     observers_check_tracer();
     segment_publish();

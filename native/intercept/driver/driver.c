@@ -12,21 +12,26 @@ bool driver_is_initialised(void) {
 
 void driver_load(void) {
 #define LOAD(name) driver.name = binding_driver_symbol(#name);
-    EACH_NEEDED_FUNCTION(LOAD)
-    EACH_OPTIONAL_FUNCTION(LOAD)
+    EACH_FUNCTION(LOAD)
 #undef LOAD
     if (driver.cuDriverGetVersion)
         driver.cuDriverGetVersion(&driver.version);
 }
 
-const char *driver_find_missing_function(void) {
 #define NAME(name) #name,
-    static const char *const needed[] = {EACH_NEEDED_FUNCTION(NAME)};
-#undef NAME
-    for (size_t i = 0; i < COUNT_OF(needed); i++)
-        if (!binding_driver_symbol(needed[i]))
-            return needed[i];
-    return NULL;
+
+static const char *first_missing(const char *const *names) {
+    while (*names && binding_driver_symbol(*names))
+        names++;
+    return *names;
+}
+
+const char *driver_find_missing_function(void) {
+    return first_missing((const char *[]){EACH_FUNCTION_FOR_SUBMIT(NAME) NULL});
+}
+
+bool driver_can_time_kernels(void) {
+    return !first_missing((const char *[]){EACH_FUNCTION_FOR_TIMING(NAME) NULL});
 }
 
 CUcontext current_context(void) {

@@ -6,29 +6,33 @@
 
 enum { MIN_DRIVER_VERSION = 12040 }; /* brought cuFuncGetParamInfo */
 
-/* Deferring needs all of these. */
-#define EACH_NEEDED_FUNCTION(X)                                                                    \
-    X(cuCtxGetCurrent)                                                                             \
-    X(cuCtxSetCurrent) X(cuCtxPushCurrent_v2) X(cuCtxPopCurrent_v2) X(cuCtxGetDevice)              \
-        X(cuDevicePrimaryCtxGetState) X(cuStreamGetCtx) X(cuStreamGetFlags) X(cuStreamIsCapturing) \
-            X(cuFuncGetName) X(cuKernelGetName) X(cuFuncGetParamInfo) X(cuKernelGetParamInfo)      \
-                X(cuFuncGetAttribute) X(cuKernelGetAttribute)
-#define EACH_OPTIONAL_FUNCTION(X)                                                                  \
-    X(cuDriverGetVersion)                                                                          \
-    X(cuGetErrorName) X(cuDeviceGetCount) X(cuDeviceGetUuid_v2) X(cuPointerGetAttribute)           \
-        X(cuMemGetAddressRange_v2)
+// clang-format off
+#define EACH_FUNCTION_FOR_SUBMIT(X)                                                                \
+    X(cuCtxGetCurrent) X(cuCtxSetCurrent) X(cuCtxPushCurrent_v2) X(cuCtxPopCurrent_v2)             \
+    X(cuCtxGetDevice) X(cuDevicePrimaryCtxGetState) X(cuStreamGetCtx) X(cuStreamGetFlags)          \
+    X(cuStreamIsCapturing) X(cuFuncGetName) X(cuKernelGetName) X(cuFuncGetParamInfo)               \
+    X(cuKernelGetParamInfo) X(cuFuncGetAttribute) X(cuKernelGetAttribute)
+#define EACH_FUNCTION_FOR_TIMING(X)                                                                \
+    X(cuCtxGetId) X(cuEventCreate) X(cuEventRecord) X(cuEventElapsedTime) X(cuStreamQuery)         \
+    X(cuThreadExchangeStreamCaptureMode)
+#define EACH_FUNCTION(X)                                                                           \
+    EACH_FUNCTION_FOR_SUBMIT(X) EACH_FUNCTION_FOR_TIMING(X)                                        \
+    X(cuDriverGetVersion) X(cuGetErrorName) X(cuDeviceGetCount) X(cuDeviceGetUuid_v2)              \
+    X(cuPointerGetAttribute) X(cuMemGetAddressRange_v2)
+// clang-format on
 
 extern struct driver {
 #define DRIVER_FIELD(name) __typeof__(name) *name; // NOLINT(bugprone-macro-parentheses)
-    EACH_NEEDED_FUNCTION(DRIVER_FIELD)
-    EACH_OPTIONAL_FUNCTION(DRIVER_FIELD)
+    EACH_FUNCTION(DRIVER_FIELD)
 #undef DRIVER_FIELD
     int version;
 } driver;
 
 bool driver_is_initialised(void);
 void driver_load(void);
+/* One that `submit` needs, or NULL. */
 const char *driver_find_missing_function(void);
+bool driver_can_time_kernels(void);
 /* NULL if there is none. */
 CUcontext current_context(void);
 

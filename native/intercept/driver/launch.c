@@ -9,6 +9,7 @@
 #include "driver/captures.h"
 #include "driver/driver.h"
 #include "driver/events.h"
+#include "driver/gpu_time.h"
 #include "driver/kernels.h"
 #include "driver/launch.h"
 #include "driver/streams.h"
@@ -20,22 +21,12 @@ enum { TIMED_ONE_IN = 13 };
 
 struct queued_launch {
     struct operation operation;
-    struct launch launch;
+    struct launch_copy copy;
     char storage[];
 };
 
 static int run_launch(struct operation *operation) {
-    const struct launch *launch = &((struct queued_launch *)operation)->launch;
-    const CUlaunchConfig *c = &launch->config;
-    return ((__typeof__(cuLaunchKernel) *)operation->entry->real)(
-        launch->function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY,
-        c->blockDimZ, c->sharedMemBytes, c->hStream, launch->parameters, launch->extra);
-}
-
-static int run_launch_ex(struct operation *operation) {
-    const struct launch *launch = &((struct queued_launch *)operation)->launch;
-    return ((__typeof__(cuLaunchKernelEx) *)operation->entry->real)(
-        &launch->config, launch->function, launch->parameters, launch->extra);
+    return call_sampled(operation->entry, ((struct queued_launch *)operation)->copy.args);
 }
 
 static struct apex_record record_of(const struct launch *launch, const struct kernel *kernel,
@@ -49,8 +40,9 @@ static struct apex_record record_of(const struct launch *launch, const struct ke
 }
 
 /* Needs the lock. Returns APEX_ACTIVE if the launch is now queued. */
-static inline enum apex_reason try_to_queue(struct entry *entry, const struct launch *launch,
-                                            struct lane lane, uint64_t start) {
+static inline enum apex_reason try_to_queue(struct entry *entry, const word *args,
+                                            const struct launch *launch, struct lane lane,
+                                            uint64_t start) {
     enum apex_reason reason = lane_reason(lane);
     if (unlikely(reason))
         return reason;
@@ -68,9 +60,9 @@ static inline enum apex_reason try_to_queue(struct entry *entry, const struct la
         queue_reserve(lane, sizeof *queued + shape.stored_bytes, &reason);
     if (unlikely(!queued))
         return reason;
-    launch_copy(&queued->launch, queued->storage, launch, kernel->parameters);
-    kernel->family->last_use = queue_commit(
-        &queued->operation, entry, entry->kind == CLASS_launch ? run_launch : run_launch_ex, start);
+    launch_copy(&queued->copy, queued->storage, entry->kind == CLASS_launch ? args : NULL, launch,
+                kernel->parameters);
+    kernel->family->last_use = queue_commit(&queued->operation, entry, run_launch, start);
     struct apex_record record = record_of(launch, kernel, lane.stream, start);
     judge_deferred(start);
     static unsigned until_timed;
@@ -183,7 +175,7 @@ launch_kernel(struct entry *entry, const word *args, const struct launch *launch
     struct lane lane = {current_context(), stream};
     placement_of_launcher();
     lock();
-    enum apex_reason reason = try_to_queue(entry, launch, lane, start);
+    enum apex_reason reason = try_to_queue(entry, args, launch, lane, start);
     if (unlikely(reason))
         return launch_inline(entry, args, launch, lane, reason);
     bool is_due = judge_is_due(start);

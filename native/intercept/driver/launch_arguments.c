@@ -109,7 +109,7 @@ struct shape launch_shape(const struct launch *launch, const struct kernel *kern
     return (struct shape){key, stored};
 }
 
-static void copy_packed(struct packed *packed, void *const *extra) {
+static void **copy_packed(struct packed *packed, void *const *extra) {
     size_t size = 0;
     const void *buffer = packed_buffer(extra, &size);
     *packed = (struct packed){{CU_LAUNCH_PARAM_BUFFER_POINTER, packed->bytes,
@@ -117,25 +117,13 @@ static void copy_packed(struct packed *packed, void *const *extra) {
                               size};
     if (buffer)
         memcpy(packed->bytes, buffer, size);
+    return packed->list;
 }
 
-void launch_copy(struct launch *copy, char *storage, const struct launch *launch,
-                 const struct parameters *parameters) {
-    *copy = *launch;
-    copy->config.attrs = NULL;
-    if (launch->config.numAttrs) {
-        size_t bytes = launch->config.numAttrs * sizeof *launch->config.attrs;
-        copy->config.attrs = memcpy(storage, launch->config.attrs, bytes);
-        storage += bytes;
-    }
-    if (launch->extra) {
-        copy_packed((struct packed *)storage, launch->extra);
-        copy->extra = ((struct packed *)storage)->list;
-        return;
-    }
+static void **copy_parameters(char *storage, const struct launch *launch,
+                              const struct parameters *parameters) {
     void **pointers = (void **)storage;
     char *value = (char *)(pointers + parameters->count);
-    copy->parameters = parameters->count ? pointers : NULL;
     for (uint32_t i = 0; i < parameters->count; i++) {
         uint32_t size = parameters->sizes[i];
         /* Constant sizes become single moves. */
@@ -148,4 +136,24 @@ void launch_copy(struct launch *copy, char *storage, const struct launch *launch
         pointers[i] = value;
         value += round_up(size, sizeof(word));
     }
+    return parameters->count ? pointers : NULL;
+}
+
+void launch_copy(struct launch_copy *copy, char *storage, const word *plain_args,
+                 const struct launch *launch, const struct parameters *parameters) {
+    /* In both functions `extra` follows the parameters. */
+    word *values = &copy->args[plain_args ? PLAIN_PARAMETERS : EXTENDED_PARAMETERS];
+    if (plain_args) {
+        for (int i = 0; i < PLAIN_PARAMETERS; i++)
+            copy->args[i] = plain_args[i];
+    } else {
+        size_t bytes = launch->config.numAttrs * sizeof *launch->config.attrs;
+        copy->args[0] = (word)&copy->config;
+        copy->args[1] = (word)launch->function;
+        copy->config = launch->config;
+        copy->config.attrs = bytes ? memcpy(storage, launch->config.attrs, bytes) : NULL;
+        storage += bytes;
+    }
+    values[0] = launch->extra ? 0 : (word)copy_parameters(storage, launch, parameters);
+    values[1] = launch->extra ? (word)copy_packed((struct packed *)storage, launch->extra) : 0;
 }
