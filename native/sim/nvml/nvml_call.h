@@ -1,0 +1,37 @@
+/* What every NVML function does first, and the state of a simulated card. */
+#ifndef SIM_NVML_CALL_H
+#define SIM_NVML_CALL_H
+
+#define NVML_NO_UNVERSIONED_FUNC_DEFS
+#pragma GCC visibility push(default)
+#include <nvml.h>
+#pragma GCC visibility pop
+
+#include "board.h"
+
+enum { IDLE_MILLIWATTS = 130000, MIN_LIMIT_MILLIWATTS = 200000, MAX_LIMIT_MILLIWATTS = 700000 };
+
+struct sensors {
+    uint64_t time, busy_ns; /* when they were last read */
+    uint64_t millijoules;
+    unsigned milliwatts, busy_percent, celsius;
+};
+
+struct nvmlDevice_st {
+    unsigned card;
+    struct sensors sensors;
+};
+
+nvmlReturn_t nvml_refusal(const char *function, bool arguments_valid);
+bool is_device(nvmlDevice_t device);
+nvmlReturn_t write_text(char *buffer, unsigned size, const char *text);
+struct sensors read_sensors(nvmlDevice_t device);
+
+#define ENTER(arguments_valid)                                                                     \
+    do {                                                                                           \
+        nvmlReturn_t refusal_ = nvml_refusal(__func__, arguments_valid);                           \
+        if (refusal_ != NVML_SUCCESS)                                                              \
+            return refusal_;                                                                       \
+    } while (0)
+
+#endif

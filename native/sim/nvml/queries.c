@@ -1,0 +1,135 @@
+/* What a monitor can ask about one device. */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "nvml_call.h"
+
+enum { ENERGY_READ_MICROSECONDS = 3300 };
+
+#define GETTER(name, pointer_type, value)                                                          \
+    nvmlReturn_t name(nvmlDevice_t device, pointer_type result) {                                  \
+        ENTER(is_device(device) && result);                                                        \
+        *result = (value);                                                                         \
+        return NVML_SUCCESS;                                                                       \
+    }
+
+static unsigned long long clock_reasons(nvmlDevice_t device) {
+    return read_sensors(device).busy_percent ? nvmlClocksEventReasonNone
+                                             : nvmlClocksEventReasonGpuIdle;
+}
+
+static uint64_t read_energy(nvmlDevice_t device) {
+    if (settings.costs)
+        usleep(ENERGY_READ_MICROSECONDS);
+    return read_sensors(device).millijoules;
+}
+
+static nvmlUtilization_t utilization(nvmlDevice_t device) {
+    return (nvmlUtilization_t){.gpu = read_sensors(device).busy_percent};
+}
+
+static const struct board_process *user_of(nvmlDevice_t device, size_t slot) {
+    const struct board_process *process = &board_open()->processes[slot];
+    return process->contexts[device->card] > 0 && board_slot_is_live(slot) ? process : NULL;
+}
+
+static nvmlMemory_t memory(nvmlDevice_t device) {
+    uint64_t used = 0;
+    for (size_t slot = 0; slot < BOARD_PROCESSES; slot++) {
+        const struct board_process *process = user_of(device, slot);
+        used += process ? process->memory[device->card] : 0;
+    }
+    used = used < settings.memory_bytes ? used : settings.memory_bytes;
+    return (nvmlMemory_t){settings.memory_bytes, settings.memory_bytes - used, used};
+}
+
+GETTER(nvmlDeviceGetIndex, unsigned *, device->card)
+GETTER(nvmlDeviceGetPowerUsage, unsigned *, read_sensors(device).milliwatts)
+GETTER(nvmlDeviceGetPowerManagementLimit, unsigned *, MAX_LIMIT_MILLIWATTS)
+GETTER(nvmlDeviceGetPowerManagementDefaultLimit, unsigned *, MAX_LIMIT_MILLIWATTS)
+GETTER(nvmlDeviceGetEnforcedPowerLimit, unsigned *, MAX_LIMIT_MILLIWATTS)
+GETTER(nvmlDeviceGetTotalEnergyConsumption, unsigned long long *, read_energy(device))
+GETTER(nvmlDeviceGetUtilizationRates, nvmlUtilization_t *, utilization(device))
+GETTER(nvmlDeviceGetMemoryInfo, nvmlMemory_t *, memory(device))
+GETTER(nvmlDeviceGetPerformanceState, nvmlPstates_t *, NVML_PSTATE_0)
+GETTER(nvmlDeviceGetCurrentClocksEventReasons, unsigned long long *, clock_reasons(device))
+GETTER(nvmlDeviceGetCurrentClocksThrottleReasons, unsigned long long *, clock_reasons(device))
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned size) {
+    ENTER(is_device(device) && name);
+    return write_text(name, size, DEVICE_NAME);
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *info) {
+    ENTER(is_device(device) && info);
+    unsigned char bus = (unsigned char)(FIRST_PCI_BUS + device->card);
+    *info = (nvmlPciInfo_t){.bus = bus};
+    snprintf(info->busIdLegacy, sizeof info->busIdLegacy, PCI_BUS_ID_FORMAT, bus);
+    snprintf(info->busId, sizeof info->busId, "0000" PCI_BUS_ID_FORMAT, bus);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor) {
+    ENTER(is_device(device) && major && minor);
+    *major = COMPUTE_MAJOR;
+    *minor = COMPUTE_MINOR;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPowerManagementLimitConstraints(nvmlDevice_t device, unsigned *least,
+                                                          unsigned *most) {
+    ENTER(is_device(device) && least && most);
+    *least = MIN_LIMIT_MILLIWATTS;
+    *most = MAX_LIMIT_MILLIWATTS;
+    return NVML_SUCCESS;
+}
+
+static unsigned top_clock(nvmlClockType_t type) {
+    return type == NVML_CLOCK_MEM ? MEMORY_MHZ : MAX_SM_MHZ;
+}
+
+nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned *mhz) {
+    ENTER(is_device(device) && (unsigned)type < NVML_CLOCK_COUNT && mhz);
+    *mhz = top_clock(type);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned *mhz) {
+    ENTER(is_device(device) && (unsigned)type < NVML_CLOCK_COUNT && mhz);
+    *mhz = top_clock(type);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor,
+                                      unsigned *celsius) {
+    ENTER(is_device(device) && sensor == NVML_TEMPERATURE_GPU && celsius);
+    *celsius = read_sensors(device).celsius;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t device, nvmlTemperature_t *reading) {
+    ENTER(is_device(device) && reading && reading->sensorType == NVML_TEMPERATURE_GPU);
+    reading->temperature = (int)read_sensors(device).celsius;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *info) {
+    ENTER(is_device(device) && info);
+    nvmlMemory_t now = memory(device);
+    *info = (nvmlMemory_v2_t){info->version, now.total, 0, now.free, now.used};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                                     nvmlProcessInfo_t *processes) {
+    ENTER(is_device(device) && count && (processes || !*count));
+    unsigned capacity = *count;
+    *count = 0;
+    for (size_t slot = 0; slot < BOARD_PROCESSES; slot++) {
+        const struct board_process *process = user_of(device, slot);
+        if (process && (*count)++ < capacity)
+            processes[*count - 1] = (nvmlProcessInfo_t){
+                (unsigned)process->pid, process->memory[device->card], UINT32_MAX, UINT32_MAX};
+    }
+    return *count > capacity ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+}
