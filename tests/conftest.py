@@ -1,9 +1,11 @@
 import os
+import subprocess
 import sys
 
 import pytest
 
 from apex_gpu.paths import SIMULATOR
+from apex_gpu.ring.folder import create_own_folder
 
 
 @pytest.fixture
@@ -19,3 +21,31 @@ def sim_env(tmp_path_factory):
 @pytest.fixture
 def apex_command():
     return [sys.executable, "-m", "apex_gpu"]
+
+
+@pytest.fixture
+def folder(sim_env, monkeypatch):
+    """A private runtime folder, for this process and for `sim_env` alike."""
+    monkeypatch.setenv("APEX_DIR", sim_env["APEX_DIR"])
+    monkeypatch.delenv("APEX_RUN", raising=False)
+    return create_own_folder()
+
+
+@pytest.fixture
+def apex(apex_command, sim_env, tmp_path):
+    """Runs `apex ARGUMENTS` to its end in `tmp_path`; `env` adds to the simulator's environment."""
+
+    def run(*arguments, env=None, **options):
+        done = subprocess.run(
+            [*apex_command, *map(os.fspath, arguments)],
+            env={**sim_env, **(env or {})},
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=120,
+            **options,
+        )
+        assert "Traceback" not in done.stderr and "control plane failed" not in done.stderr
+        return done
+
+    return run

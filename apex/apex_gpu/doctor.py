@@ -18,6 +18,8 @@ from apex_gpu.ring.vocabulary import reason_text
 from apex_gpu.text import size
 
 STEPS = 20
+# The shim leaves shared memory to NCCL and data loaders when less than this is free.
+LEAST_FREE_BYTES = 13 * SEGMENT.itemsize
 HUGE_PAGE_SETTING = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 
@@ -52,8 +54,8 @@ def _shared_memory(env: Mapping[str, str]) -> Iterator[Finding]:
     except OSError as error:
         raise ApexError(f"{error.filename}: {error.strerror}; set APEX_DIR") from error
     free = shutil.disk_usage(folder).free
-    text = f"{folder} has {size(free)} free; a process needs {size(SEGMENT.itemsize)}"
-    yield Finding("ok" if free >= SEGMENT.itemsize else "FAIL", "shared memory", text)
+    text = f"{folder} has {size(free)} free; APEX needs {size(LEAST_FREE_BYTES)}"
+    yield Finding("ok" if free >= LEAST_FREE_BYTES else "FAIL", "shared memory", text)
 
 
 def _kernels(env: Mapping[str, str]) -> Iterator[Finding]:

@@ -8,6 +8,7 @@
 A monitor is for one thread. Snapshots never change, so any thread may use them.
 """
 
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +18,7 @@ import numpy as np
 from apex_gpu.analysis.ledger import Ledger
 from apex_gpu.events import Event, GpuReadings, Update
 from apex_gpu.gpus import GpuReader
-from apex_gpu.ring.folder import POLL_SECONDS, Run, users_segment_paths
+from apex_gpu.ring.folder import POLL_SECONDS, Run, user_folders, users_segment_paths
 from apex_gpu.ring.layout import RECORD, Records
 from apex_gpu.ring.segment import Segment, SegmentError
 from apex_gpu.snapshot import Snapshot
@@ -112,6 +113,9 @@ class Monitor:
 
     def _snapshot(self) -> Snapshot:
         problems = [problem for problem in self._passed_over.values() if problem][:MOST_PROBLEMS]
+        folders = filter(os.path.isdir, user_folders(self._all_users))
+        if closed := [str(each) for each in folders if not os.access(each, os.R_OK | os.X_OK)]:
+            problems.append(f"no permission to read {', '.join(closed[:MOST_PROBLEMS])}")
         if self._gpu_reader and self._gpu_reader.problem:
             problems.append(self._gpu_reader.problem)
         return self._ledger.snapshot(time.time(), problems)

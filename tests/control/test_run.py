@@ -8,13 +8,13 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 
 import psutil
 import pytest
 
 from apex_gpu.paths import SHIM
+from control.waiting import wait_until
 
 # Names each signal as it comes. SIGUSR2 ends it, and travels the same way as those before it.
 LISTENER = """
@@ -27,14 +27,6 @@ while (number := signal.sigwait(watched)) != signal.SIGUSR2:
     print("got", number.name, flush=True)
 """
 LISTEN = [sys.executable, "-c", LISTENER]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return result
 
 
 def helpers_of(supervisor, job_pid):

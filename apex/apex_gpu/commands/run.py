@@ -1,6 +1,6 @@
-from contextlib import suppress
-
 import click
+
+LOOPBACK = "127.0.0.1"
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -11,6 +11,10 @@ import click
 @click.option("--disable", metavar="LIST", multiple=True, help="Features to turn off, or `all`.")
 @click.option("--enable", metavar="LIST", multiple=True, help="Features to turn on.")
 @click.option("--simulate", is_flag=True, help="Use the simulated GPU (driver-API programs only).")
+@click.option(
+    "--metrics-port", type=click.IntRange(0, 65535), metavar="N", help="Serve Prometheus metrics."
+)
+@click.option("--metrics-host", metavar="H", help=f"Their address; {LOOPBACK} unless told.")
 @click.argument("cmd", nargs=-1, type=click.UNPROCESSED, metavar="-- CMD [ARGS]...")
 def command(
     report: str | None,
@@ -20,6 +24,8 @@ def command(
     disable: tuple[str, ...],
     enable: tuple[str, ...],
     simulate: bool,
+    metrics_port: int | None,
+    metrics_host: str | None,
     cmd: tuple[str, ...],
 ) -> None:
     """Run a command under APEX.
@@ -39,6 +45,9 @@ def command(
 
     if not cmd:
         raise click.UsageError("no command to run; for example: apex run -- python train.py")
+    if metrics_host is not None and metrics_port is None:
+        raise click.UsageError("--metrics-host needs --metrics-port")
+    metrics = None if metrics_port is None else (metrics_host or LOOPBACK, metrics_port)
     base, run = original_environment(), Run()
     env = job_environment(base, run.id, choose_features(base, enable, disable), observe)
     if simulate:
@@ -56,8 +65,10 @@ def command(
 
     job = Job(cmd, env)
     control_plane = None
-    with suppress(OSError):
-        control_plane = ControlPlane(Plan(run, simulate, quiet, report_file, recording))
+    try:
+        control_plane = ControlPlane(Plan(run, simulate, quiet, report_file, recording, metrics))
+    except OSError as error:
+        say(f"cannot start the control plane ({error.strerror}): the job runs unwatched")
     status = job.wait()
     try:
         if control_plane:

@@ -8,10 +8,14 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from apex_gpu.errors import say
 from apex_gpu.job.outputs import ReportFile
 from apex_gpu.ring.folder import POLL_SECONDS, Run
+
+if TYPE_CHECKING:
+    from apex_gpu.monitor import Monitor
 
 HEAD_START_SECONDS, HEAD_START_POLL_SECONDS = 0.3, 0.005
 FINISH_SECONDS = 60
@@ -25,6 +29,7 @@ class Plan:
     quiet: bool
     report: ReportFile | None
     recording: Path | None
+    metrics_address: tuple[str, int] | None
 
 
 class ControlPlane:
@@ -62,18 +67,40 @@ class ControlPlane:
             os.waitpid(self._pid, 0)
 
 
-def _watch(plan: Plan, channel: socket.socket) -> None:
-    def job_ends_within(seconds: float) -> bool:
-        return bool(select.select([channel], [], [], seconds)[0])
+def _job_ends_within(seconds: float, channel: socket.socket) -> bool:
+    return bool(select.select([channel], [], [], seconds)[0])
 
-    # Loading numpy would compete with the job's own start, and delay the end of a brief command.
+
+def _ends_at_once_without_cuda(run: Run, channel: socket.socket) -> bool:
+    """Loading numpy would compete with the job's own start, and delay a brief command's end."""
     deadline = time.monotonic() + HEAD_START_SECONDS
-    while time.monotonic() < deadline and not plan.run.segment_paths():
-        if job_ends_within(HEAD_START_POLL_SECONDS):
-            if plan.report or plan.recording or plan.run.segment_paths():
-                break
-            _explain_absence(plan)
-            return
+    while time.monotonic() < deadline and not run.segment_paths():
+        if _job_ends_within(HEAD_START_POLL_SECONDS, channel):
+            return not run.segment_paths()
+    return False
+
+
+def _follow(monitor: "Monitor", address: tuple[str, int] | None, channel: socket.socket) -> None:
+    metrics, next_publication = None, 0.0
+    if address:
+        from apex_gpu.metrics import PUBLISH_SECONDS
+        from apex_gpu.metrics.job import JobMetrics
+
+        metrics = JobMetrics(*address)
+    monitor.poll()
+    while not _job_ends_within(POLL_SECONDS, channel):
+        if metrics and metrics.is_serving and time.monotonic() >= next_publication:
+            metrics.publish(monitor.snapshot())
+            next_publication = time.monotonic() + PUBLISH_SECONDS
+        else:
+            monitor.poll()
+
+
+def _watch(plan: Plan, channel: socket.socket) -> None:
+    is_over = not plan.metrics_address and _ends_at_once_without_cuda(plan.run, channel)
+    if is_over and not plan.report and not plan.recording:
+        _explain_absence(plan)
+        return
 
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from apex_gpu.monitor import Monitor
@@ -83,9 +110,7 @@ def _watch(plan: Plan, channel: socket.socket) -> None:
 
     recorder = Recorder(plan.recording) if plan.recording else None
     monitor = Monitor(run=plan.run, listener=recorder.add if recorder else None)
-    monitor.poll()
-    while not job_ends_within(POLL_SECONDS):
-        monitor.poll()
+    _follow(monitor, plan.metrics_address, channel)
     # Nothing arrives if the supervisor was killed.
     status = int(message) if (message := channel.recv(16)) else None
     snapshot = monitor.final_snapshot()
@@ -118,5 +143,6 @@ def _explain_absence(plan: Plan) -> None:
     else:
         say(
             "no CUDA process was seen: the command did not initialise CUDA, or did so where "
-            "LD_PRELOAD does not reach (a container, sudo, ssh, a cleared environment)"
+            "LD_PRELOAD does not reach (a container, sudo, ssh, a cleared environment), "
+            "or shared memory is full; try `apex doctor`"
         )

@@ -9,8 +9,9 @@ OFF_BY_DEFAULT = frozenset({"malloc"})
 ON_BY_DEFAULT = frozenset(FEATURES) - OFF_BY_DEFAULT
 
 
-def _parse(lists: Iterable[str], source: str, allowed: tuple[str, ...]) -> set[str]:
-    names = {name.strip() for each in lists for name in each.split(",")} - {""}
+def _parse(lists: Iterable[str], source: str, *also_allowed: str) -> set[str]:
+    allowed = (*FEATURES, *also_allowed)
+    names = set(" ".join(lists).replace(",", " ").lower().split())
     if unknown := sorted(names.difference(allowed)):
         raise ApexError(f"{source}: unknown feature '{unknown[0]}' (known: {', '.join(allowed)})")
     return names
@@ -19,18 +20,9 @@ def _parse(lists: Iterable[str], source: str, allowed: tuple[str, ...]) -> set[s
 def choose_features(
     env: Mapping[str, str], enable: Iterable[str] = (), disable: Iterable[str] = ()
 ) -> frozenset[str]:
-    """Options override the environment. Within each, a feature named in both lists is off."""
-    chosen = ON_BY_DEFAULT
-    for on_source, on_lists, off_source, off_lists in (
-        (
-            "APEX_ENABLE",
-            [env.get("APEX_ENABLE", "")],
-            "APEX_DISABLE",
-            [env.get("APEX_DISABLE", "")],
-        ),
-        ("--enable", enable, "--disable", disable),
-    ):
-        on = _parse(on_lists, on_source, FEATURES)
-        off = _parse(off_lists, off_source, (*FEATURES, "all"))
-        chosen = frozenset((on if "all" in off else chosen | on) - off)
-    return chosen
+    """Options override the environment, and `--disable all` spares what `--enable` names."""
+    inherited = ON_BY_DEFAULT | _parse([env.get("APEX_ENABLE", "")], "APEX_ENABLE")
+    env_off = _parse([env.get("APEX_DISABLE", "")], "APEX_DISABLE", "all")
+    on, off = _parse(enable, "--enable"), _parse(disable, "--disable", "all")
+    kept = frozenset() if "all" in env_off | off else inherited - env_off
+    return (kept | on) - off

@@ -17,7 +17,7 @@ def status_lines(snapshot: Snapshot) -> Iterator[str]:
         yield SIMULATED
     for process in snapshot.processes:
         state = process.state
-        yield f"{process.label}: {_diagnosis(process)}"
+        yield f"{process.label}: {diagnosis(process)}"
         features = [
             f"{name} on" if each.reason == "active" else f"{name} off ({reason_text(each.reason)})"
             for name, each in state.features.items()
@@ -52,7 +52,7 @@ def last_moments(process: Process) -> Iterator[str]:
         yield f"  {when}{each.kind:<7}{clipped(each.name, NAME_WIDTH)}{notes}"
 
 
-def _diagnosis(process: Process) -> str:
+def diagnosis(process: Process) -> str:
     state = process.state
     if not state.alive:
         return "ended"

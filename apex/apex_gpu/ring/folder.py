@@ -38,10 +38,13 @@ def segment_paths(folder: Path, run_id: str = "") -> list[Path]:
     return [folder / name for name in names if name.startswith(run_id) and name.endswith(".apex")]
 
 
+def user_folders(all_users: bool) -> list[Path]:
+    return sorted(own_folder().parent.glob("apex-[0-9]*")) if all_users else [own_folder()]
+
+
 def users_segment_paths(all_users: bool) -> list[Path]:
     """Those of dead processes too, until a later run or process cleans up."""
-    folders = own_folder().parent.glob("apex-[0-9]*") if all_users else [own_folder()]
-    return [path for folder in folders for path in segment_paths(folder)]
+    return [path for folder in user_folders(all_users) for path in segment_paths(folder)]
 
 
 class Run:
