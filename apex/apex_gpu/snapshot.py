@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from apex_gpu.ring.state import Identity, State
 
+IDLE_SECONDS, IDLE_STEPS = 30.0, 3
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -37,6 +39,10 @@ class Kernel:
     launches: int  # exact
     gpu_samples: int
     gpu_seconds: float | None  # an estimate: the samples' mean times the launches
+
+    @property
+    def mean_seconds(self) -> float | None:
+        return None if self.gpu_seconds is None else self.gpu_seconds / self.launches
 
 
 @dataclass(frozen=True)
@@ -115,6 +121,12 @@ class Process:
         last = self.state.counters.get("last_call_ticks")
         return self.identity.seconds(max(0, self.state.ticks - last)) if last else None
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether its steps, time use and verdict describe the past."""
+        patience = max(IDLE_SECONDS, IDLE_STEPS * self.steps.seconds if self.steps else 0)
+        return (self.seconds_since_last_call or 0) > patience
+
     def seconds(self, counter: str) -> float:
         """A counter of ticks, such as `sync_ticks`, in seconds."""
         return self.identity.seconds(self.state.counters.get(counter, 0))
@@ -151,6 +163,18 @@ class Snapshot:
     @property
     def records_dropped(self) -> int:
         return sum(process.state.records_dropped for process in self.processes)
+
+    @property
+    def missing_readings(self) -> list[str]:
+        """One line for each GPU and cause."""
+        fields: dict[tuple[int, str], list[str]] = {}
+        for gpu in self.gpus:
+            for field, cause in gpu.unavailable.items():
+                fields.setdefault((gpu.index, cause), []).append(field)
+        return [
+            f"GPU {index} gives no {', '.join(names)}: {cause}"
+            for (index, cause), names in fields.items()
+        ]
 
     def total(self, counter: str) -> int:
         return sum(process.state.counters.get(counter, 0) for process in self.processes)

@@ -138,7 +138,7 @@ def test_energy_is_read_from_nvml(apex, start, report):
 def test_a_failing_nvml_field_is_named(apex, report):
     env = {"APEX_SIM_FAIL": "nvmlDeviceGetTotalEnergyConsumption:0:3"}
     done = apex("run", "--report", "report.json", "--", *PROGRAM, "10", env=env)
-    assert "GPU energy is not measured" in done.stderr and "Not Supported" in done.stderr
+    assert "GPU 0 gives no energy_joules" in done.stderr and "Not Supported" in done.stderr
     assert report()["energy"] is None and report()["gpus"][0]["power_watts"] > 0
 
 

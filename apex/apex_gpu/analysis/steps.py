@@ -183,7 +183,7 @@ class StepFinder:
         mains = self._markers[0].positions(self._window.sequence)
         is_whole = is_near(np.diff(positions), marker.length)
         holds_no_main = np.diff(mains.searchsorted(positions)) == 0
-        return positions[:-1][is_whole & holds_no_main]
+        return np.extract(is_whole & holds_no_main, positions[:-1])
 
     def _unpatterned_usage(self) -> Usage:
         start = 0 if self._horizon is not None else max(0, self._settled_length - 1)

@@ -32,6 +32,7 @@ def summary_lines(
         yield f"{counted(dropped, 'record')} dropped: counts are exact, steps are estimated"
     if failed:
         yield from _endings(snapshot)
+    yield from snapshot.missing_readings
     yield from snapshot.problems
 
 
@@ -97,8 +98,6 @@ def _energy(snapshot: Snapshot) -> Iterator[str]:
             line += f", {figure(energy.joules_per_step)} J a step (estimate)"
         shared = "; the GPU is shared, and this is the whole device's"
         yield line + (shared if energy.shared else "")
-    for why in {gpu.unavailable.get("energy_joules") for gpu in snapshot.gpus} - {None}:
-        yield f"GPU energy is not measured: {why}"
 
 
 def _kernels(snapshot: Snapshot, shown: int) -> Iterator[str]:
