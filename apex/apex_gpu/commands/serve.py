@@ -1,0 +1,35 @@
+import click
+
+from apex_gpu.metrics import DEFAULT_HOST, DEFAULT_PORT, PUBLISH_SECONDS
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--host", default=DEFAULT_HOST, help="Where to listen; 0.0.0.0 is everywhere.")
+@click.option("--port", default=DEFAULT_PORT, type=click.IntRange(0, 65535), help="0 picks one.")
+@click.option("--all-users", is_flag=True, help="Include other users' processes (needs root).")
+def command(host: str, port: int, all_users: bool) -> None:
+    """Serve Prometheus metrics for this machine, at /metrics.
+
+    It follows every process under `apex run` or LD_PRELOAD, and every GPU. Jobs do not depend on
+    it, so it can be started and stopped at any time.
+    """
+    import signal
+    import sys
+
+    from apex_gpu.errors import say
+    from apex_gpu.metrics.server import MetricsServer
+    from apex_gpu.monitor import Monitor
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with Monitor(all_users) as monitor, MetricsServer(host, port) as server:
+        say(f"metrics are at {server.url}")
+        known: list[str] = []
+        while True:
+            snapshot = monitor.snapshot()
+            server.exposition.publish(snapshot)
+            problems = [*snapshot.problems, *snapshot.missing_readings]
+            for problem in problems:
+                if problem not in known:
+                    say(problem)
+            known = problems
+            monitor.watch(PUBLISH_SECONDS)

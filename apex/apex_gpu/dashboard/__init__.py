@@ -1,0 +1,1 @@
+"""`apex-dashboard`: the live view in a terminal."""

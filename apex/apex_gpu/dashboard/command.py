@@ -1,0 +1,44 @@
+"""The `apex-dashboard` command."""
+
+import sys
+
+import click
+
+from apex_gpu.cli import invoke
+from apex_gpu.option_types import Seconds
+
+
+@click.command()
+@click.option("--once", is_flag=True, help="Watch for one interval, print what was seen and exit.")
+@click.option("--json", "as_json", is_flag=True, help="Like --once, as the JSON report.")
+@click.option("--interval", default=1.0, type=Seconds(60), help="Between updates; 1 unless told.")
+@click.option("--all-users", is_flag=True, help="Include other users' processes (needs root).")
+def command(once: bool, as_json: bool, interval: float, all_users: bool) -> None:
+    """Watch the GPUs, and every process of yours that runs under APEX.
+
+    It attaches to jobs that are already running and changes nothing in them. Without a terminal
+    it acts as with --once.
+    """
+    from apex_gpu.dashboard.history import History, live_snapshots
+
+    snapshots = live_snapshots(all_users, interval)
+    if once or as_json or not all(each and each.isatty() for each in (sys.stdin, sys.stdout)):
+        from apex_gpu.dashboard.once import once_lines
+        from apex_gpu.render.report import report_json
+
+        history = History()
+        history.add(next(snapshots))
+        history.add(next(snapshots))
+        text = report_json(history.latest) if as_json else "\n".join(once_lines(history))
+        click.echo(text.rstrip("\n"))
+        return
+
+    from apex_gpu.dashboard.app import Dashboard
+
+    dashboard = Dashboard(snapshots)
+    dashboard.run()
+    sys.exit(dashboard.return_code)
+
+
+def main() -> None:
+    invoke(command, "apex-dashboard")
