@@ -1,11 +1,11 @@
 """The ways of running a program that the benchmarks set against each other."""
 
 import shlex
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar
 
+from apex_gpu.contrast import apex_run
 from apex_gpu.errors import ApexError
 from apex_gpu.job.environment import preload, use_mimalloc
 from apex_gpu.job.loader import loadable
@@ -27,10 +27,7 @@ class Contender:
     mimalloc: bool = False
 
     def command(self, program: Sequence[str], options: Sequence[str] = ()) -> list[str]:
-        if self.apex != "run":
-            return list(program)
-        apex = [sys.executable, "-m", "apex_gpu"]
-        return [*apex, "run", *self.options, *options, "--", *program]
+        return apex_run(program, [*self.options, *options]) if self.apex == "run" else [*program]
 
     def environment_from(self, base: Mapping[str, str]) -> dict[str, str]:
         environment = {**base, **self.environment}

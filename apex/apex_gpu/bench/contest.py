@@ -4,14 +4,22 @@ import json
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from apex_gpu.bench.catalog import Program
 from apex_gpu.bench.contenders import Contender, rotated
 from apex_gpu.bench.results import ProgramResult
-from apex_gpu.bench.team import Team, ask_together, dismiss, share_deferred, wait_until_ready
+from apex_gpu.bench.team import (
+    Team,
+    ask_together,
+    dismiss,
+    killed_afterwards,
+    share_deferred,
+    wait_until_ready,
+)
 from apex_gpu.bench.turn_energy import TurnEnergy
 from apex_gpu.bench.workspace import Workspace
 
@@ -52,7 +60,6 @@ class Contest:
                 team.start(command, program.environment, core, self._plan.record)
 
     def run(self) -> ProgramResult:
-        """Expects prepare() to have been called on the teams."""
         if steps := self._warm_up():
             self.result.framework = self._baseline.descriptions[0]["framework"]
             self.result.steps_per_turn = steps
@@ -141,7 +148,22 @@ class Contest:
             team.measurement.steps = replies[0]["steps"]
 
 
-def prepare(teams: Sequence[Team]) -> None:
+@contextmanager
+def ready_contests(
+    programs: Sequence[Program], contenders: Sequence[Contender], space: Workspace, plan: Schedule
+) -> Iterator[list[Contest]]:
+    if plan.record:
+        plan.record.mkdir(parents=True, exist_ok=True)
+    with killed_afterwards() as teams:
+        contests = [Contest(program, contenders, space, plan) for program in programs]
+        for contest in contests:
+            teams += contest.teams
+            contest.start()
+        _take_first_steps(teams)
+        yield contests
+
+
+def _take_first_steps(teams: Sequence[Team]) -> None:
     """Builds every model and takes its first step, all at once: compiling overlaps too."""
     wait_until_ready(teams)
     for team, replies in ask_together(teams, "run", steps=1):

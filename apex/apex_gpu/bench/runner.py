@@ -9,14 +9,15 @@ from typing import Any
 
 import click
 
+from apex_gpu.bench.accuracy import measure_accuracy
 from apex_gpu.bench.catalog import Program
 from apex_gpu.bench.contenders import Contender
 from apex_gpu.bench.contest import Schedule
 from apex_gpu.bench.launch import measure_launches
 from apex_gpu.bench.machine import this_machine
 from apex_gpu.bench.results import ProgramResult, launch_bound_means
-from apex_gpu.bench.suite import run_suite
-from apex_gpu.bench.tables import launch_lines, program_lines, summary_lines
+from apex_gpu.bench.suite import batches, run_suite, split_by_need
+from apex_gpu.bench.tables import accuracy_lines, launch_lines, program_lines, summary_lines
 from apex_gpu.bench.workspace import Skipped, Workspace
 from apex_gpu.errors import ApexError
 from apex_gpu.job.environment import with_simulator
@@ -87,6 +88,23 @@ class Bench:
             )
             show(program_lines(result))
         show(summary_lines(results))
+
+    def accuracy(
+        self, programs: Sequence[Program], contenders: Sequence[Contender], plan: Schedule
+    ) -> None:
+        if unfit := [each for each in programs if "torch" not in each.needs or each.copies > 1]:
+            raise ApexError(f"{unfit[0].name} is not a single PyTorch process")
+        if unfit_ways := [each for each in contenders[1:] if each.apex != "run"]:
+            raise ApexError(f"{unfit_ways[0].name} is not an `apex run`, so it writes no report")
+        runnable, skipped = split_by_need(programs, self._space, plan, self._machine)
+        show(line for each in skipped for line in program_lines(each))
+        results = []
+        for batch in batches(runnable, contenders, self._machine):
+            for result in measure_accuracy(batch, contenders, self._space, plan):
+                results.append(asdict(result))
+                self.failed |= bool(result.error)
+                self._save(accuracy=results)
+                show(accuracy_lines(result))
 
     def _save(self, **sections: Any) -> None:
         self._document.update(sections)

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from apex_gpu.bench.catalog import START_UP, Program
 from apex_gpu.bench.contenders import Contender
-from apex_gpu.bench.contest import Contest, Schedule, entrants, prepare
+from apex_gpu.bench.contest import Schedule, entrants, ready_contests
 from apex_gpu.bench.machine import Machine
 from apex_gpu.bench.results import ProgramResult
 from apex_gpu.bench.short_jobs import short_c_program, start_up
-from apex_gpu.bench.team import killed_afterwards
 from apex_gpu.bench.workspace import Skipped, Workspace
 
 GPU_MEMORY_SHARE = 0.8
@@ -24,30 +23,14 @@ def run_suite(
     machine: Machine,
     overlap: bool,
 ) -> Iterator[ProgramResult]:
-    missing = space.missing_modules(sorted({name for each in programs for name in each.needs}))
-    stepped: list[Program] = []
-    short: list[Program] = []
-    for program in programs:
-        if absent := [name for name in program.needs if name in missing]:
-            why = f"{absent[0]} is not installed; --python names another environment"
-        elif not (machine.gpu or program.name == START_UP or (plan.rehearsal and program.builder)):
-            why = "there is no NVIDIA GPU"
-        else:
-            (stepped if program.builder else short).append(program)
-            continue
-        yield ProgramResult(program.name, program.group, program.about, skipped=why)
-
+    runnable, skipped = split_by_need(programs, space, plan, machine)
+    yield from skipped
+    stepped = [program for program in runnable if program.builder]
     for batch in batches(stepped, contenders, machine) if overlap else ([p] for p in stepped):
-        with killed_afterwards() as teams:
-            contests = [Contest(program, contenders, space, plan) for program in batch]
-            for contest in contests:
-                teams += contest.teams
-                contest.start()
-            prepare(teams)
-            for contest in contests:
-                yield contest.run()
+        with ready_contests(batch, contenders, space, plan) as contests:
+            yield from (contest.run() for contest in contests)
 
-    for program in short:
+    for program in (program for program in runnable if not program.builder):
         result = ProgramResult(program.name, program.group, program.about)
         measure = start_up if program.name == START_UP else short_c_program
         samples = plan.rounds * SHORT_JOB_SAMPLES_PER_ROUND
@@ -56,6 +39,24 @@ def run_suite(
         except Skipped as why_not:
             result.skipped = str(why_not)
         yield result
+
+
+def split_by_need(
+    programs: Sequence[Program], space: Workspace, plan: Schedule, machine: Machine
+) -> tuple[list[Program], list[ProgramResult]]:
+    """Returns the programs that can run here, and a result for each that cannot."""
+    missing = space.missing_modules(sorted({name for each in programs for name in each.needs}))
+    runnable, skipped = [], []
+    for program in programs:
+        if absent := [name for name in program.needs if name in missing]:
+            why = f"{absent[0]} is not installed; --python names another environment"
+        elif not (machine.gpu or program.name == START_UP or (plan.rehearsal and program.builder)):
+            why = "there is no NVIDIA GPU"
+        else:
+            runnable.append(program)
+            continue
+        skipped.append(ProgramResult(program.name, program.group, program.about, skipped=why))
+    return runnable, skipped
 
 
 def batches(

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from apex_gpu.bench.accuracy import Accuracy
 from apex_gpu.bench.catalog import LAUNCH_BOUND, START_UP
 from apex_gpu.bench.contenders import BASELINE, NOISE
 from apex_gpu.bench.launch import LaunchResult
 from apex_gpu.bench.results import ProgramResult, launch_bound_means
 from apex_gpu.columns import columns
-from apex_gpu.text import duration, figure, size
+from apex_gpu.text import clipped, duration, figure, size
+
+WORST_KERNELS = 2
 
 Value = TypeVar("Value")
 
@@ -64,7 +67,7 @@ def _remarks(result: ProgramResult) -> Iterator[str]:
         if measured.error:
             yield f"{name} FAILED: {measured.error}"
         elif plain and result.name == START_UP and name not in (BASELINE, NOISE):
-            yield f"{name} adds {1e3 * (measured.median - plain.median):.0f} ms"
+            yield f"{name} adds {round(1e3 * (measured.median - plain.median))} ms"
         elif aside := [
             f"{feature}: {state}"
             for feature, state in (measured.features or {}).items()
@@ -133,3 +136,35 @@ def launch_lines(results: dict[str, LaunchResult]) -> Iterator[str]:
                 f"{result.added_mean.margin * 1e9:.0f} ns a launch (median "
                 f"{result.added_median * 1e9:.0f}) to the driver's own function, within one process"
             )
+
+
+def accuracy_lines(result: Accuracy) -> Iterator[str]:
+    yield ""
+    if result.error:
+        yield f"{result.program} ({result.contender}) FAILED: {result.error}"
+        return
+    yield f"{result.program} ({result.contender}): {result.verdict or 'no verdict'}"
+    rows = [
+        [label, cell(found, style), cell(truth, style), _error(found, truth)]
+        for label, found, truth, style in (
+            ("steps", result.steps, result.true_steps, figure),
+            ("launches a step", result.launches_per_step, result.true_launches_per_step, figure),
+            ("GPU busy", result.busy_share, result.true_busy_share, percent),
+        )
+    ]
+    sampled = [kernel for kernel in result.kernels if kernel.error is not None]
+    sampled.sort(key=lambda kernel: -abs(kernel.error or 0))
+    for kernel in sampled[:WORST_KERNELS]:
+        times_taken = kernel.apex_seconds, kernel.profiler_seconds
+        shown = [cell(seconds, duration) for seconds in times_taken]
+        rows.append([clipped(kernel.name, 40), *shown, _error(*times_taken)])
+    yield from columns(["", "APEX", "truth", "error"], rows)
+    close = sum(abs(kernel.error or 0) <= 0.1 for kernel in sampled)
+    yield (
+        f"  kernels over 20 µs: {len(result.kernels)}, of which {len(sampled)} sampled and "
+        f"{close} within 10% of torch.profiler" + ("; the worst are above" if sampled else "")
+    )
+
+
+def _error(found: float | None, truth: float | None) -> str:
+    return f"{found / truth - 1:+.1%}" if found is not None and truth else ""

@@ -12,6 +12,7 @@ from apex_gpu.bench.contenders import Contender
 from apex_gpu.bench.results import Measurement
 from apex_gpu.bench.worker_process import ContenderFailed, WorkerProcess
 from apex_gpu.bench.workspace import Workspace
+from apex_gpu.contrast import literal_path
 from apex_gpu.errors import ApexError
 from apex_gpu.process_tree import ProcessTree
 from apex_gpu.ring.state import State
@@ -50,10 +51,10 @@ class Team:
     ) -> None:
         """Starts one more copy, and does not wait for it."""
         stem = f"{self._stem}-{len(self.workers)}" if self.workers else self._stem
-        options = ["--quiet", "--report", str(self._space.folder / f"{stem}.json")]
+        options = ["--quiet", "--report", literal_path(self._space.folder / f"{stem}.json")]
         if record and self.contender.apex == "run":
             self._recordings.append(record / stem)
-            options += ["--record", str(record / stem)]
+            options += ["--record", literal_path(record / stem)]
         with self._failing_alone():
             base = self.contender.environment_from(
                 {**self._space.environment, **(environment or {})}

@@ -14,10 +14,11 @@ from tempfile import TemporaryDirectory
 
 import apex_gpu
 from apex_gpu.bench.worker_process import last_words
+from apex_gpu.contrast import check_baseline_is_plain
 from apex_gpu.errors import ApexError
 
 # Any other APEX variable would change every contender unseen. A variant sets them openly.
-KEPT_VARIABLES = ("APEX_DIR", "APEX_MIMALLOC")
+KEPT_VARIABLES = ("APEX_DIR", "APEX_MIMALLOC", "APEX_SIM_")
 FIND_MISSING = (
     "import importlib.util, json, sys; "
     "print(json.dumps([name for name in sys.argv[1:] if not importlib.util.find_spec(name)]))"
@@ -65,10 +66,9 @@ def workspace(python: str | None, timeout: float) -> Iterator[Workspace]:
     environment = {
         name: value
         for name, value in os.environ.items()
-        if name in KEPT_VARIABLES or not name.startswith("APEX_")
+        if name.startswith(KEPT_VARIABLES) or not name.startswith("APEX_")
     }
-    if "libapex" in environment.get("LD_PRELOAD", ""):
-        raise ApexError("libapex.so is preloaded here, so there would be no plain baseline")
+    check_baseline_is_plain(environment)
     with TemporaryDirectory(prefix="apex-bench-") as name:
         # Another environment's Python finds this package here, and none of its neighbours.
         packages = Path(name, "packages")

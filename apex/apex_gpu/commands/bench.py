@@ -22,6 +22,12 @@ json_option = click.option(
 python_option = click.option(
     "--python", metavar="PATH", help="The Python that has PyTorch, if not APEX's own."
 )
+only_option = click.option(
+    "--only", default=PROGRAMS, metavar="LIST", help="Programs, sets or `all`."
+)
+record_option = click.option(
+    "--record", type=Path, metavar="DIR", help="Keep a recording of each `apex run`."
+)
 simulate_option = click.option("--simulate", is_flag=True, help="Use the simulated GPU.")
 
 
@@ -59,13 +65,11 @@ def benchmarking(
     python: str | None = None,
     timeout: float = TIMEOUT,
 ) -> Iterator["Bench"]:
-    import signal
-
     from apex_gpu.bench.runner import Bench
     from apex_gpu.bench.workspace import workspace
+    from apex_gpu.contrast import interrupt_on_termination
 
-    # So that the contenders are stopped too.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on_termination()
     with workspace(python, timeout) as space:
         bench = Bench(space, json_path, simulate)
         yield bench
@@ -119,13 +123,13 @@ def launch(
 
 
 @command.command()
-@click.option("--only", default=PROGRAMS, metavar="LIST", help="Programs, sets or `all`.")
+@only_option
 @turn_options(PROGRAM_CONTENDERS, ROUNDS, SECONDS)
 @click.option("--warm-up", default=WARM_UP, type=Seconds(600), help="Length of plain's warm-up.")
 @click.option(
     "--timeout", default=TIMEOUT, type=Seconds(3600), help="For a start; compiling gets 4x."
 )
-@click.option("--record", type=Path, metavar="DIR", help="Keep a recording of each `apex run`.")
+@record_option
 @click.option("--overlap/--no-overlap", default=True, help="Start several programs together.")
 @click.option("--rehearse", is_flag=True, help="Check the programs on the CPU, at tiny sizes.")
 @python_option
@@ -153,16 +157,48 @@ def programs(
     from apex_gpu.bench.contest import Schedule
 
     selection = select_programs(only), select_contenders(contenders, variants)
-    if record:
-        record.mkdir(parents=True, exist_ok=True)
     with benchmarking(json_path, python=python, timeout=timeout) as bench:
         bench.programs(*selection, Schedule(rounds, seconds, warm_up, rehearse, record), overlap)
+
+
+@command.command()
+@only_option
+@click.option("--contenders", default="run", metavar="LIST", help="Kinds of `apex run`.")
+@click.option("--seconds", default=3.0, type=Seconds(60), help="Length of each run.")
+@record_option
+@json_option
+@python_option
+def accuracy(
+    only: str,
+    contenders: str,
+    seconds: float,
+    record: Path | None,
+    json_path: Path | None,
+    python: str | None,
+) -> None:
+    """Check reported steps and GPU times against the truth and torch.profiler."""
+    from apex_gpu.bench.catalog import select_programs
+    from apex_gpu.bench.contenders import select_contenders
+    from apex_gpu.bench.contest import Schedule
+
+    selection = select_programs(only), select_contenders(contenders)
+    with benchmarking(json_path, python=python) as bench:
+        bench.accuracy(*selection, Schedule(1, seconds, warm_up=0, record=record))
 
 
 @command.command()
 def control() -> None:
     """Time the control plane, on made-up records. Needs no GPU."""
     from apex_gpu.bench.control_plane import measurements
+
+    for line in measurements():
+        click.echo(line)
+
+
+@command.command()
+def scrape() -> None:
+    """Time a Prometheus scrape of 64 processes. Needs no GPU."""
+    from apex_gpu.metrics.benchmark import measurements
 
     for line in measurements():
         click.echo(line)

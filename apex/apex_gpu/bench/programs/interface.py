@@ -25,3 +25,5 @@ class Workload:
     gpu_name: str
     gpu_uuid: str | None
     framework: str
+    # Runs a function under the framework's profiler: each kernel's name and seconds.
+    profile: Callable[[Callable[[], None]], list[tuple[str, float]]] | None = None

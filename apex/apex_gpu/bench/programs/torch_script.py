@@ -1,6 +1,9 @@
 """The lines that every PyTorch program shares, and the two hand-made speed-ups used as peers."""
 
+import json
 from collections.abc import Callable, Iterable
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -58,7 +61,18 @@ class Script:
             gpu_name=gpu.name if gpu else "none",
             gpu_uuid=f"GPU-{gpu.uuid}" if gpu else None,
             framework=f"PyTorch {torch.__version__}",
+            profile=kernel_times,
         )
+
+
+def kernel_times(work: Callable[[], None]) -> list[tuple[str, float]]:
+    with torch.profiler.profile() as profiler:
+        work()
+    with TemporaryDirectory() as folder:
+        trace = Path(folder, "trace.json")
+        profiler.export_chrome_trace(str(trace))
+        events = json.loads(trace.read_bytes())["traceEvents"]
+    return [(each["name"], each["dur"] / 1e6) for each in events if each.get("cat") == "kernel"]
 
 
 def captured(step: Step) -> Step:

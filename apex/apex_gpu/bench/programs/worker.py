@@ -31,6 +31,19 @@ class Worker:
         end = time.perf_counter()
         return {"seconds": end - start, "busy_seconds": end - began}
 
+    def run_for(self, seconds: float) -> dict[str, Any]:
+        start, before = time.perf_counter(), self.steps
+        while time.perf_counter() < start + seconds:
+            self.output = self.workload.step()
+            self.steps += 1
+        self.workload.wait()
+        step_seconds = (time.perf_counter() - start) / max(1, self.steps - before)
+        return {"steps": self.steps, "step_seconds": step_seconds}
+
+    def profile(self, steps: int) -> dict[str, Any]:
+        assert self.workload.profile
+        return {"kernels": self.workload.profile(lambda: self._advance(steps))}
+
     def digest(self, weights: bool) -> dict[str, Any]:
         digest, finite = hashlib.sha256(), True
         for tensor in [self.output, *(self.workload.weights() if weights else [])]:
@@ -56,6 +69,8 @@ def main(builder: str, settings: str) -> None:
     # Whatever libraries print goes to stderr, apart from the replies.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
+    # A folder here with a library's name, such as `apex`, must not be taken for that library.
+    sys.path = [entry for entry in sys.path if entry != os.getcwd()]
     module, function = builder.split(":")
     build = getattr(importlib.import_module(module, __package__), function)
     worker = Worker(build(Settings(**json.loads(settings))))

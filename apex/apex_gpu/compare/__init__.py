@@ -1,0 +1,1 @@
+"""`apex compare`: a command with and without APEX, in turns."""

@@ -1,0 +1,62 @@
+"""`apex` with benchmark programs that need no PyTorch, as the simulator cannot run it."""
+
+import os
+import time
+
+import numpy as np
+
+from apex_gpu.bench.programs.interface import Workload
+from apex_gpu.demo import program as demo
+
+LAUNCHES_PER_STEP = 4 * len(demo.STEP)
+
+
+def counting(settings):
+    """Its weight counts the steps. FAULT chooses a way to go wrong."""
+    fault, weight = os.environ.get("FAULT"), np.zeros(1)
+
+    def step():
+        print("a library's chatter")
+        time.sleep(0.002)
+        weight[0] += 1
+        if weight[0] > 1:
+            if fault == "crash":
+                raise RuntimeError("out of \x1b[31mmemory")
+            if fault == "hang":
+                time.sleep(1000)
+            weight[0] += {"wrong": 0.5, "random": os.getpid(), "nan": np.nan}.get(fault, 0)
+        return np.ones(1)
+
+    return Workload(step, lambda: None, lambda: [weight], np.asarray, "none", None, "numpy")
+
+
+def launching(settings):
+    def step():
+        return demo.main(4)["values"]
+
+    def profile(work):
+        work()
+        return [(name, 30e-6) for name, _ in demo.STEP * 4 * 3]
+
+    return Workload(step, lambda: None, list, np.asarray, "simulated", None, "driver", profile)
+
+
+if __name__ == "__main__":
+    from apex_gpu import cli
+    from apex_gpu.bench import catalog
+
+    def stand_in(name, builder, needs=(), **options):
+        builder = f"bench.stand_ins:{builder}"
+        return catalog.Program(name, catalog.LAUNCH_BOUND, "a stand-in", builder, needs, **options)
+
+    catalog.PROGRAMS += (
+        stand_in("counting", "counting"),
+        stand_in("copies", "counting", copies=2, one_core=True),
+        stand_in("random", "counting", environment={"FAULT": "random"}),
+        stand_in("nan", "counting", environment={"FAULT": "nan"}),
+        stand_in("broken", "counting", environment={"FAULT": "crash"}),
+        stand_in("absent", "counting", needs=("a_module_that_is_absent",)),
+        stand_in("launching", "launching"),
+        stand_in("profiled", "launching", needs=("torch",)),
+    )
+    cli.main()
