@@ -27,9 +27,7 @@
 /* An integer or pointer argument. The upper half of a 32-bit one is undefined. */
 typedef uint64_t word;
 
-static inline void *as_pointer(word value) {
-    return (void *)(uintptr_t)value; // NOLINT(performance-no-int-to-ptr)
-}
+static inline void *as_pointer(word value) { return (void *)(uintptr_t)value; }
 
 static inline uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
 static inline uint64_t larger(uint64_t a, uint64_t b) { return a > b ? a : b; }

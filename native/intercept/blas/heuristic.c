@@ -8,7 +8,7 @@
 #include "driver/driver.h"
 #include "loader/entry.h"
 
-enum { ARG_HANDLE, ARG_WANTED = 7, ARG_RESULTS, ARG_FOUND };
+enum { ARG_HANDLE = 0, ARG_WANTED = 7, ARG_RESULTS = 8, ARG_FOUND = 9 };
 /* cublasLtMatmulHeuristicResult_t */
 enum { RESULT_BYTES = 96 };
 

@@ -18,6 +18,7 @@ enum { LONG_RUN = 128 };
 enum {
     FIRST_WINDOW = 5000,
     WINDOW = 50000,
+    SHORTEST_TRIAL = 100000,
     MEMORY = 250000,     /* older evidence fades */
     LONGEST_GAP = 2000,  /* a longer pause is idleness, which says nothing about launches */
     LONGEST_LAUNCH = 15, /* a longer call waited for the GPU */
@@ -190,7 +191,7 @@ static enum apex_reason weigh_gain(uint64_t now) {
     if (submitter_was_crowded() && is_deferring)
         return APEX_BUSY_CORES;
     /* The first calls after a change are all first uses. */
-    if (is_deferring ? evidence.time_in_mode < (double)ticks_in_microseconds(2 * WINDOW)
+    if (is_deferring ? evidence.time_in_mode < (double)ticks_in_microseconds(SHORTEST_TRIAL)
                      : now < retry_after)
         return verdict;
     double needed = (is_deferring ? GAIN_TO_GO_ON : GAIN_TO_START) * evidence.time_in_mode;

@@ -1,7 +1,7 @@
 #include "core/options.h"
 
-#include <ctype.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -41,9 +41,7 @@ static void parse(void) {
             lag ? (unsigned)smaller(lag, MAX_LAG_MICROSECONDS) : DEFAULT_LAG_MICROSECONDS;
     }
     parsed.always_defer = parsed.lag_microseconds || strcmp(setting("APEX_SUBMIT"), "always") == 0;
-    const char *run = setting("APEX_RUN");
-    for (size_t i = 0; i < sizeof parsed.run - 1 && isalnum((unsigned char)run[i]); i++)
-        parsed.run[i] = run[i];
+    (void)sscanf(setting("APEX_RUN"), "%32[0-9A-Za-z]", parsed.run);
 }
 
 const struct options *options(void) {

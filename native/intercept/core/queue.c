@@ -14,7 +14,7 @@
 #include "driver/contexts.h"
 #include "driver/driver.h"
 
-enum { LINE = 64, PREFETCH_DISTANCE = 1024 };
+enum { LINE = 64, PREFETCH_DISTANCE = 1024, READ_AHEAD = 256 };
 /* Under lag, the time that the submit thread gets before a waiter does its work. */
 enum { LAG_GRACE_MICROSECONDS = 20000 };
 
@@ -194,7 +194,7 @@ bool queue_submit(uint64_t position, struct borrowed_context *borrowed) {
     for (uint64_t head = PEEK(progress.head); head < position && !PEEK(waiters.is_abandoned);) {
         struct operation *operation = operation_at(head);
         head += operation->bytes;
-        for (size_t offset = 0; head + offset < position && offset < 4 * LINE; offset += LINE)
+        for (size_t offset = 0; head + offset < position && offset < READ_AHEAD; offset += LINE)
             __builtin_prefetch(operation_at(head + offset));
         if (likely(operation->run))
             run(operation, borrowed);

@@ -37,8 +37,11 @@ static bool has_room(int folder) {
 }
 
 static void map_privately(void) {
-    (void)mmap(segment, SEGMENT_BYTES, PROT_READ | PROT_WRITE,
-               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    /* Replacing a mapping of the same size can fail only for lack of kernel memory, and then
+     * leaves the old one in place. */
+    void *mapped = mmap(segment, SEGMENT_BYTES, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    (void)mapped;
 }
 
 /* The mapping keeps the lock, so the program may close every descriptor. */

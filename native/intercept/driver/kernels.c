@@ -79,7 +79,10 @@ static const char *name_of(void *handle, bool *is_function) {
 static struct family *family_named(const char *name) {
     word key = hash_bytes(0, name, strlen(name));
     struct family *family = as_pointer(map_get(&families, key));
-    if (!family && (family = map_create_object(&families, key, sizeof *family)))
+    if (family)
+        return family;
+    family = map_create_object(&families, key, sizeof *family);
+    if (family)
         family_forget_values(family);
     return family;
 }

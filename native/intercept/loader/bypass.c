@@ -144,7 +144,7 @@ void bypass_check_new_objects(void) {
 
 /* Every object's _init calls this weak symbol if anything defines it. That is after relocation
  * and before its constructors: the last moment to drain before new code can reach the driver. */
-EXPORTED void __gmon_start__(void) { // NOLINT(bugprone-reserved-identifier,cert-dcl*)
+EXPORTED void __gmon_start__(void) {
     shadowing_repair();
     if (PEEK(bypass_is_watching))
         bypass_check_new_objects();

@@ -29,7 +29,7 @@ struct function {
     uint8_t library; /* index into LIBRARY_VERSIONS */
     uint8_t arity;
     uint8_t words;
-    int8_t stream; /* position of the stream argument */
+    int16_t stream; /* position of the stream argument */
     bool per_thread;
 };
 
