@@ -138,6 +138,7 @@ def test_steps_stop_a_job_that_would_run_on(compare):
     result = json.loads(done.stdout)
     assert (result["steps"], result["output"]["kind"]) == (20, "same")
     assert min(result["metrics"]["step_seconds"]["apex_samples"]) > 0
+    assert min(result["metrics"]["peak_host_bytes"]["plain_samples"]) > 30e6
     assert "wall_seconds" not in result["metrics"]
 
 

@@ -47,7 +47,7 @@ class JobRun:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._ended.is_set():
+        if not self.is_running():
             return
         sizes = [log.stat().st_size for log in self._logs]
         try:
