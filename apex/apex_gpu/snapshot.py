@@ -50,7 +50,7 @@ class Steps:
     count: int  # may be revised while the pattern is new
     other_count: int  # of other patterns, such as evaluation
     launches: int  # in one step, graph replays included
-    seconds: float  # the median of recent steps
+    seconds: float  # the mean in steady state
     recent_seconds: list[float]  # oldest first
     last_unix_time: float
 

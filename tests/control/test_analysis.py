@@ -21,6 +21,15 @@ def test_gpu_time_scales_samples_by_exact_counts():
     assert process.time_use.gpu_busy_share == pytest.approx(busy, rel=0.03)
 
 
+@pytest.mark.parametrize(("long_samples", "mean"), [(1, 2e-6), (2, 102e-6)])
+def test_a_lone_outlier_is_left_out_and_a_recurring_one_is_not(long_samples, mean):
+    trace = Trace(gpu_time=0)
+    trace.launch(["kernel"] * 1000)
+    for index in range(20):
+        trace.call(Kind.GPU_TIME, "kernel", amount=1_002_000 if index < long_samples else 2000)
+    assert trace.analysed().kernels[0].mean_seconds == pytest.approx(mean)
+
+
 def test_without_samples_gpu_time_is_unknown_not_zero():
     process = training(20, gpu_time=0).analysed()
     assert {kernel.gpu_seconds for kernel in process.kernels} == {None}

@@ -28,8 +28,8 @@ def start(apex_command, sim_env, tmp_path):
     """Starts `apex run` on a program that goes on until the test ends."""
     jobs = []
 
-    def run(*options, env=None):
-        command = [*apex_command, "run", *options, "--", *PROGRAM, FOR_EVER]
+    def run(*options, env=None, program=(*PROGRAM, FOR_EVER)):
+        command = [*apex_command, "run", *options, "--", *program]
         env = {**sim_env, **(env or {})}
         jobs.append(
             subprocess.Popen(command, env=env, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
@@ -159,3 +159,29 @@ def test_doctor_says_what_is_wrong(apex):
     done = apex("doctor", env={"APEX_DIR": "/dev/null"})
     assert done.returncode == 1
     assert "FAIL  shared memory" in done.stdout and "set APEX_DIR" in done.stdout
+
+
+# A host function that never returns holds up the stream, as a stuck kernel would.
+HANG = """
+import ctypes
+from apex_gpu.demo.program import driver, main
+main(2)
+sleep = ctypes.cast(ctypes.CDLL(None).sleep, ctypes.c_void_p)
+ctypes.CDLL("libcuda.so.1").cuLaunchHostFunc(None, sleep, ctypes.c_void_p(600))
+driver.cuCtxSynchronize()
+"""
+
+
+def test_status_explains_a_hang(apex, start):
+    start(env={"RANK": "3"}, program=[sys.executable, "-c", HANG])
+    pid = live_process(apex, lambda each: any(call["seconds"] > 1 for call in each["calls"]))["pid"]
+    output = apex("status").stdout
+    for text in (
+        f"(rank 3, pid {pid} on",
+        "waiting in cuCtxSynchronize",
+        "the driver has all its work",
+        "APEX holds none of its work",
+        f"thread {pid} has been in cuCtxSynchronize",
+        "launch flip",
+    ):
+        assert text in output

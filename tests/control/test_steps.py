@@ -80,6 +80,18 @@ def test_an_occasional_synchronisation_is_not_a_step(step):
     assert trace.analysed().steps.count == 200
 
 
+@pytest.mark.parametrize("sync_every", [10, 50, 200])
+def test_step_time_holds_when_the_host_runs_ahead_of_the_gpu(sync_every):
+    trace = Trace(launch_gap=1, gpu_time=30)
+    for step in range(1, 201):
+        trace.launch(TRAIN)
+        if step % sync_every == 0:
+            trace.sync(29 * len(TRAIN) * sync_every)
+    process = trace.analysed()
+    assert process.steps.seconds == pytest.approx(30e-6 * len(TRAIN), rel=0.03)
+    assert process.verdict.kind == "GPU-bound"
+
+
 def test_logging_is_not_a_step():
     trace = Trace()
     for index in range(100):

@@ -6,7 +6,7 @@ from apex_gpu.analysis.energy import Meter, StepSpan
 from apex_gpu.analysis.gpu_time import GpuTime
 from apex_gpu.analysis.markers import Array
 from apex_gpu.analysis.names import short_name
-from apex_gpu.analysis.steps import Progress, StepFinder, Usage
+from apex_gpu.analysis.steps import Pattern, Progress, StepFinder, Usage
 from apex_gpu.analysis.verdict import judge
 from apex_gpu.analysis.window import ALLOCATION, COPY, IDLE, SYNC, WAITS
 from apex_gpu.events import Update
@@ -15,6 +15,11 @@ from apex_gpu.snapshot import Kernel, Operation, Process, Steps, TimeUse
 
 LAST_OPERATIONS = 16
 CALL_NAMES = {kind.value: kind.name.lower() for kind in Kind if kind != Kind.GPU_TIME}
+
+
+def _step_seconds(usage: Usage, main: Pattern) -> float:
+    """A mean, as a host that runs ahead of the GPU has many short steps and a few long ones."""
+    return usage.seconds / usage.stretches if usage.stretches else float(main.recent_seconds.mean())
 
 
 class ProcessAnalysis:
@@ -89,10 +94,11 @@ class ProcessAnalysis:
         return self._progress
 
     def step_span(self) -> StepSpan | None:
-        main, start = self._current().main, self.identity.start_unix_ns / 1e9
+        progress, start = self._current(), self.identity.start_unix_ns / 1e9
+        main = progress.main
         if main is None or not len(main.recent_seconds):
             return None
-        mean = float(main.recent_seconds.mean())
+        mean = _step_seconds(progress.usage, main)
         return StepSpan(start + main.steady_since, start + main.last_time, mean)
 
     def snapshot(self) -> Process:
@@ -121,7 +127,7 @@ class ProcessAnalysis:
             count=main.count + round(missed_launches / main.length),
             other_count=progress.other_count,
             launches=main.length,
-            seconds=float(np.median(main.recent_seconds)),
+            seconds=_step_seconds(progress.usage, main),
             recent_seconds=main.recent_seconds.tolist(),
             last_unix_time=self.identity.start_unix_ns / 1e9 + main.last_time,
         )

@@ -13,12 +13,13 @@ from apex_gpu.analysis.markers import (
     is_near,
     looks_like_a_step,
 )
-from apex_gpu.analysis.window import COLUMNS, Window
+from apex_gpu.analysis.window import COLUMNS, IDLE, SYNC, Window
 
 WARM_UP_STEPS = 2
 RECENT_STEPS = 128
 MOST_PATTERNS = 32
-# Rare stalls, such as a checkpoint or a compilation, say nothing about the steady state.
+# Rare pauses, such as a checkpoint or a compilation, say nothing about the steady state.
+# Rare waits for the GPU do: they pay for the steps in which the host ran ahead.
 STALL_FACTOR, STALL_SHARE = 20, 0.05
 SEARCH_GROWTH, SEARCH_SECONDS = 1.25, 10.0
 
@@ -28,6 +29,7 @@ class Usage:
     """Totals over some stretches of the window."""
 
     seconds: float = 0.0
+    stretches: int = 0
     launches: int = 0
     spent: Array = field(default_factory=lambda: np.zeros(len(COLUMNS)))
     token_counts: Counter[int] = field(default_factory=Counter)
@@ -35,6 +37,7 @@ class Usage:
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             self.seconds + other.seconds,
+            self.stretches + other.stretches,
             self.launches + other.launches,
             self.spent + other.spent,
             self.token_counts + other.token_counts,
@@ -110,7 +113,17 @@ class StepFinder:
         usage = main.usage
         if self._horizon is not None:
             usage = self._measure(self._markers[0], 0).usage if self._markers else Usage()
+        if self._markers and is_near(self._markers[0].length, main.length) and usage.stretches:
+            usage += self._last_wait(self._markers[0], usage)
         return Progress(main, sum(each.count for each in patterns) - main.count, usage)
+
+    def _last_wait(self, marker: Marker, usage: Usage) -> Usage:
+        """A host that ran ahead of the GPU waits for it after the last step."""
+        marks, spent = marker.positions(self._window.sequence), np.zeros(len(COLUMNS))
+        if len(marks):
+            waited = self._window.spent[marks[-1] + 1 : marks[-1] + marker.length + 1, SYNC].sum()
+            spent[SYNC] = max(0.0, waited - usage.spent[SYNC] / usage.stretches)
+        return Usage(seconds=float(spent[SYNC]), spent=spent)
 
     def _search(self) -> None:
         sequence = self._window.sequence
@@ -168,7 +181,8 @@ class StepFinder:
         seconds = np.diff(window.times[edges])
         is_whole = is_near(np.diff(edges), marker.length) & (seconds >= 0)
         if is_whole.any():
-            is_stall = seconds > STALL_FACTOR * np.median(seconds[is_whole])
+            idle = np.add.reduceat(window.spent[: edges[-1] + 1, IDLE], edges[:-1] + 1)
+            is_stall = idle > STALL_FACTOR * np.median(seconds[is_whole])
             is_whole &= ~is_stall | (is_stall.mean() > STALL_SHARE)
         usage, is_whole = self._usage(edges, is_whole)
         return replace(
@@ -207,6 +221,7 @@ class StepFinder:
         tokens = np.flatnonzero(counts)
         usage = Usage(
             float(np.diff(times)[summed].sum()),
+            int(summed.sum()),
             int(lengths[summed].sum()),
             spent[summed].sum(axis=0, dtype=np.float64),
             Counter(dict(zip(tokens.tolist(), counts[tokens].tolist(), strict=True))),

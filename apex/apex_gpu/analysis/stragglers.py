@@ -36,8 +36,7 @@ def _launches(process: Process) -> int:
 
 
 def _step_seconds(process: Process) -> float:
-    assert process.steps and process.time_use
-    return process.time_use.seconds / process.time_use.launches * process.steps.launches
+    return process.steps.seconds if process.steps else 0.0
 
 
 def _straggler(ranks: dict[int, Process]) -> Straggler | None:

@@ -80,7 +80,7 @@ def _steps(process: Process, name_it: bool) -> Iterator[str]:
         others = f", and {steps.other_count:,} of another kind" if steps.other_count else ""
         yield (
             f"{counted(steps.count, 'step')} of {counted(steps.launches, 'launch')}, "
-            f"{duration(steps.seconds)} each (median){others}"
+            f"{duration(steps.seconds)} each on average{others}"
         )
     if (use := process.time_use) and process.verdict:
         yield (
