@@ -105,6 +105,14 @@ def test_the_selection_follows_its_process_through_updates():
         assert f"kernel_of_{selected}_" in screen and str(4_000_000 + selected) in screen
 
 
+def test_selecting_a_process_brings_its_gpu_into_view():
+    ranks = [rank(number, state={"gpus": [f"GPU-{number}"]}) for number in range(8)]
+    gpus = [replace(GPU, index=n, uuid=f"GPU-{n}", name=f"card{n}") for n in range(8)]
+    node = snapshot(*ranks, gpus=gpus)
+    first, _, last = screens(node, "down " * 7, node)
+    assert "card7" not in first and "card7" in last
+
+
 def test_the_kernel_list_keeps_its_place_through_updates():
     many = snapshot(process(kernels=[kernel(f"kernel_{n}_", seconds=99 - n) for n in range(40)]))
     *_, scrolled, updated = screens(many, "tab " + "down " * 30, many)

@@ -59,7 +59,7 @@ def test_in_a_real_terminal(job, tmux, setting):
 
 @pytest.mark.parametrize("options", [["--once"], []])
 def test_once_or_a_pipe_prints_plain_text(job, start, options):
-    output, errors = start(*DASHBOARD, *options).communicate()
+    output, errors = start(*DASHBOARD, "--interval=0.2", *options).communicate()
     assert errors == "" and "\x1b" not in output
     assert all(text in output for text in ("SIMULATED", f"pid {job.pid}", "matmul", "submit"))
 
@@ -75,7 +75,7 @@ def test_json_is_the_report(start_job, start):
     assert found["simulated"] and [each["pid"] for each in found["processes"]] == [job.pid]
 
 
-@pytest.mark.parametrize("option", ["--interval=0", "--interval=nan", "--colour"])
+@pytest.mark.parametrize("option", ["--interval=0.001", "--interval=nan", "--colour"])
 def test_a_bad_option_gets_one_line(start, option):
     child = start(*DASHBOARD, option)
     assert len(child.communicate()[1].splitlines()) == 1 and child.returncode == 2

@@ -92,10 +92,15 @@ class Dashboard(App[None]):
 
     @on(DataTable.RowHighlighted, "#processes")
     def select(self, event: DataTable.RowHighlighted) -> None:
-        processes = self._history.latest.processes
-        if event.cursor_row < len(processes):
-            self._selected_id = processes[event.cursor_row].identity.id
-            self._draw_selected(processes[event.cursor_row])
+        snapshot = self._history.latest
+        if event.cursor_row < len(snapshot.processes):
+            process = snapshot.processes[event.cursor_row]
+            self._selected_id = process.identity.id
+            self._draw_selected(process)
+            # A small screen has room for only some of the GPUs.
+            for row, gpu in enumerate(snapshot.gpus):
+                if gpu.uuid in process.state.gpus[:1]:
+                    self._table("gpus").move_cursor(row=row)
 
     @on(DataTable.HeaderSelected, "#kernels")
     def sort_by_heading(self, event: DataTable.HeaderSelected) -> None:

@@ -7,9 +7,13 @@ import click
 from apex_gpu.cli import invoke
 from apex_gpu.option_types import Seconds
 
+SHORTEST_INTERVAL = 0.1
+# Energy a step needs readings that are a second apart, taken after the steps were found.
+ONCE_INTERVALS = 2
+
 
 @click.command()
-@click.option("--once", is_flag=True, help="Watch for one interval, print what was seen and exit.")
+@click.option("--once", is_flag=True, help="Watch for two intervals, print that and exit.")
 @click.option("--json", "as_json", is_flag=True, help="Like --once, as the JSON report.")
 @click.option("--interval", default=1.0, type=Seconds(60), help="Between updates; 1 unless told.")
 @click.option("--all-users", is_flag=True, help="Include other users' processes (needs root).")
@@ -21,14 +25,16 @@ def command(once: bool, as_json: bool, interval: float, all_users: bool) -> None
     """
     from apex_gpu.dashboard.history import History, live_snapshots
 
+    if interval < SHORTEST_INTERVAL:
+        raise click.UsageError(f"--interval must be at least {SHORTEST_INTERVAL} seconds")
     snapshots = live_snapshots(all_users, interval)
     if once or as_json or not all(each and each.isatty() for each in (sys.stdin, sys.stdout)):
         from apex_gpu.dashboard.once import once_lines
         from apex_gpu.render.report import report_json
 
         history = History()
-        history.add(next(snapshots))
-        history.add(next(snapshots))
+        for _ in range(1 + ONCE_INTERVALS):
+            history.add(next(snapshots))
         text = report_json(history.latest) if as_json else "\n".join(once_lines(history))
         click.echo(text.rstrip("\n"))
         return

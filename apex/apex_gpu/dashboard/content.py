@@ -14,7 +14,7 @@ UNKNOWN = "-"
 MOST_KERNELS = 50
 LONGEST_JOB = 12
 HOW_TO_START = """\
-No CUDA process of yours is running under APEX. Start one, and it appears here:
+No CUDA process is running under APEX. Start one, and it appears here:
 
     apex run -- python train.py
 
@@ -53,7 +53,7 @@ def gpu_sheet(snapshot: Snapshot) -> Sheet:
         Column("Util"),
         Column("Power", 9),
         Column("SM MHz"),
-        Column("Mem MHz", is_optional=True),
+        Column("Mem MHz", spare=1),
         Column("Memory", 11),
         Column("Temp"),
         Column("Throttle", is_text=True),
@@ -87,15 +87,15 @@ def _short_reason(reason: str) -> str:
 def process_sheet(history: History) -> Sheet:
     columns = [
         Column("PID"),
-        Column("Rank", is_optional=True),
-        Column("GPU", is_optional=True),
+        Column("Rank", spare=1),
+        Column("GPU", spare=3),
         Column("Launch/s"),
-        Column("Deferred", is_optional=True),
+        Column("Deferred", spare=4),
         Column("Step", 7),
-        Column("J/step", is_optional=True),
-        Column("Busy", is_optional=True),
+        Column("J/step", spare=2),
+        Column("Busy", spare=5),
         Column("State", 12, is_text=True),
-        Column("Job", is_text=True, is_optional=True),
+        Column("Job", is_text=True, spare=6),
         Column("Program", is_text=True),
     ]
     return Sheet(columns, [_process_row(history, each) for each in history.latest.processes])

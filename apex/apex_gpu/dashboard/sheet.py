@@ -9,14 +9,14 @@ from rich.cells import cell_len, set_cell_size
 from apex_gpu.text import printable
 
 GAP = 2
-LEAST_NAME_WIDTH = 10
+LEAST_NAME_WIDTH = 7
 
 
 class Column(NamedTuple):
     heading: str
     width: int = 0  # at least, so that changing figures do not move the columns
     is_text: bool = False
-    is_optional: bool = False  # left out, from the right, where there is no room
+    spare: int = 0  # where there is no room, the highest go first; 0 always stays
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,14 @@ class Sheet:
         def room_left() -> int:
             return width - sum(each + GAP for each in widths.values())
 
-        for index in reversed(list(widths)):
-            is_empty = not any(row[index] for row in table[1:])
-            if self.columns[index].is_optional and is_empty:
-                del widths[index]
-        for index in reversed(list(widths)):
-            if self.columns[index].is_optional and room_left() < LEAST_NAME_WIDTH:
+        def is_empty(index: int) -> bool:
+            return not any(row[index] for row in table[1:])
+
+        spare = [index for index in widths if self.columns[index].spare]
+        for index in sorted(
+            spare, key=lambda each: (not is_empty(each), -self.columns[each].spare)
+        ):
+            if is_empty(index) or room_left() < LEAST_NAME_WIDTH:
                 del widths[index]
         widths[len(self.columns) - 1] = max(room_left(), LEAST_NAME_WIDTH)
         return [

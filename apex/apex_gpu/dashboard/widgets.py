@@ -19,8 +19,6 @@ class Lines(Static):
 
     def show(self, lines: Iterable[str]) -> None:
         texts = [Text(printable(line)) for line in lines]
-        for text in texts:
-            text.truncate(self.app.size.width - GAP, overflow="ellipsis")
         self.display = bool(texts)
         self.update(Text("\n").join(texts))
 
