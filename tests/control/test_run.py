@@ -130,6 +130,13 @@ def test_the_job_inherits_what_it_would_have(apex, ignored):
             assert apex("run", "--report", "report.json", "--", *command, **options).stdout == plain
 
 
+@pytest.mark.parametrize("stream", [0, 1, 2])
+def test_a_closed_stream_stays_closed_and_costs_no_report(apex, tmp_path, stream):
+    job = ["sh", "-c", f"test ! -e /proc/$$/fd/{stream}"]
+    apex("run", "--report", "report.json", *job, preexec_fn=lambda: os.close(stream))
+    assert json.loads((tmp_path / "report.json").read_text())["exit_status"] == 0
+
+
 class Terminal:
     """An interactive shell on a pseudo-terminal."""
 

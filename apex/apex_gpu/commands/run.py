@@ -40,7 +40,7 @@ def command(
     from apex_gpu.job.environment import job_environment, original_environment, with_simulator
     from apex_gpu.job.features import choose_features
     from apex_gpu.job.outputs import ReportFile, create_recording, expand_path
-    from apex_gpu.job.supervisor import Job, check_command, end_like_job
+    from apex_gpu.job.supervisor import Job, check_command, end_like_job, reserve_standard_streams
     from apex_gpu.ring.folder import Run
 
     if not cmd:
@@ -48,6 +48,7 @@ def command(
     if metrics_host is not None and metrics_port is None:
         raise click.UsageError("--metrics-host needs --metrics-port")
     metrics = None if metrics_port is None else (metrics_host or LOOPBACK, metrics_port)
+    reserve_standard_streams()
     base, run = original_environment(), Run()
     env = job_environment(base, run.id, choose_features(base, enable, disable), observe)
     if simulate:

@@ -61,7 +61,7 @@ class ReportFile:
         for stream in (1, 2):
             # /dev/stdout may be the job's own log, which the report must follow, not replace.
             with suppress(OSError):
-                if stream != self._file and os.path.samestat(status, os.fstat(stream)):
+                if os.path.samestat(status, os.fstat(stream)):
                     os.dup2(stream, self._file, inheritable=False)
                     self._replaces = False
         try:

@@ -41,6 +41,13 @@ def check_command(program: str, env: Mapping[str, str]) -> None:
     raise NotFound(f"{program}: command not found")
 
 
+def reserve_standard_streams() -> None:
+    """Keeps APEX's files off a closed descriptor 0, 1 or 2, which the job still finds closed."""
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(spare)
+
+
 class Job:
     def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
         self._command = command
