@@ -50,7 +50,7 @@ static void note_kernel(struct matmul_trial *trial, void *kernel) {
         trial->outcome.can_be_queued = false;
 }
 
-void matmul_note_launch(void *kernel, const struct apex_record *record) {
+__attribute__((noinline)) void matmul_note_launch(void *kernel, const struct apex_record *record) {
     struct known_matmul *outcome = &self.trial->outcome;
     note_kernel(self.trial, kernel);
     if (outcome->launch_count == MAX_LAUNCHES || as_pointer(record->object) != self.trial->stream) {
@@ -81,6 +81,7 @@ void matmul_note_trial_call(const struct entry *entry, const word *args) {
     case CLASS_occupancy:
     case CLASS_event_query:
     case CLASS_stream_query:
+    case CLASS_primary_state:
         break;
     default:
         trial->outcome.can_be_queued = false;
@@ -199,6 +200,7 @@ static int run_unqueued(struct entry *entry, const word *args, const struct matm
 
 int on_matmul(struct entry *entry, word *args) {
     uint64_t now = ticks_now();
+    queue_expect_commit();
     CUcontext context = current_context();
     lock();
     segment->counters.blas_calls++;
@@ -208,9 +210,6 @@ int on_matmul(struct entry *entry, word *args) {
     const struct known_matmul *known = blas_recall(shape.key);
     if (!known || !known->can_be_queued || !try_to_queue(entry, args, &shape, known, lane, now))
         return run_unqueued(entry, args, &shape, known, lane);
-    bool is_due = judge_is_due(now);
-    unlock();
-    if (unlikely(is_due))
-        judge_decide();
+    judge_unlock(now);
     return 0;
 }

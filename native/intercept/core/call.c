@@ -23,7 +23,7 @@ static bool is_ordered_after_queue(struct order order) {
     return stream_is_ordered_after(order.handle, lane);
 }
 
-bool drain_for(struct order order) {
+__attribute__((noinline)) bool drain_for(struct order order) {
     uint64_t tail = queue_tail();
     if (likely(!queue_is_pending(tail)))
         return true;
@@ -37,21 +37,23 @@ bool drain_for(struct order order) {
     return queue_wait_unless_stuck(tail, STUCK_MICROSECONDS);
 }
 
-uint32_t call_enter(struct entry *entry, uint64_t now) {
-    if (unlikely(!PEEK(entry->subject))) {
-        lock();
-        trace_entry_name(entry);
-        unlock();
-    }
+static COLD void name_entry(struct entry *entry) {
+    lock();
+    trace_entry_name(entry);
+    unlock();
+}
+
+/* Shows in the segment which call this thread is in. Returns the one that it was in. */
+static uint32_t call_enter(struct entry *entry, uint64_t now) {
+    if (unlikely(!PEEK(entry->subject)))
+        name_entry(entry);
     uint32_t outer_call = PEEK(self.slot->call);
     POKE(self.slot->since, now);
     POKE(self.slot->call, PEEK(entry->subject));
     return outer_call;
 }
 
-void call_leave(uint32_t outer_call) { POKE(self.slot->call, outer_call); }
-
-struct call call_inline(struct entry *entry, const word *args, struct order order) {
+struct call call_untimed(struct entry *entry, const word *args, struct order order) {
     struct call call = {.entry = entry, .start = ticks_now()};
     call.drained = call.start;
     uint32_t outer_call = call_enter(entry, call.start);
@@ -59,14 +61,19 @@ struct call call_inline(struct entry *entry, const word *args, struct order orde
         call.passed_queue = !drain_for(order);
         call.drained = ticks_now();
     }
-    call.result = failure_for(entry, args);
+    call.result = unlikely(PEEK(failure_error)) ? failure_for(entry, args) : CUDA_SUCCESS;
     if (likely(call.result == CUDA_SUCCESS)) {
         call.result = call_sampled(entry, args);
         if (unlikely(call.result != CUDA_SUCCESS) && !entry->is_library)
             contexts_note_error(call.result);
     }
+    POKE(self.slot->call, outer_call);
+    return call;
+}
+
+struct call call_inline(struct entry *entry, const word *args, struct order order) {
+    struct call call = call_untimed(entry, args, order);
     call.end = ticks_now();
-    call_leave(outer_call);
     return call;
 }
 

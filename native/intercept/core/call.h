@@ -25,12 +25,10 @@ struct call {
 /* Returns false if it left work in the queue. */
 bool drain_for(struct order order);
 struct call call_inline(struct entry *entry, const word *args, struct order order);
+/* The same, leaving `end` at 0. */
+struct call call_untimed(struct entry *entry, const word *args, struct order order);
 /* The same for a call that needs no record. */
 int call_barrier(struct entry *entry, const word *args, struct order order);
-
-/* Shows in the segment which call this thread is in. Returns what call_leave() needs. */
-uint32_t call_enter(struct entry *entry, uint64_t now);
-void call_leave(uint32_t outer_call);
 
 /* Needs the lock. */
 void call_record(const struct call *call, enum apex_record_kind kind, word object, word amount);

@@ -51,7 +51,7 @@ static bool names_failed_context(const struct entry *entry, const word *args) {
     return false;
 }
 
-int failure_for(const struct entry *entry, const word *args) {
+COLD int failure_for(const struct entry *entry, const word *args) {
     /* A library call fails by itself, in its own terms, when its driver calls do. */
     if (likely(!PEEK(failure_error)) || entry->is_library)
         return CUDA_SUCCESS;

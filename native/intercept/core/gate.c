@@ -20,8 +20,9 @@ static uint64_t bit(enum apex_reason reason) { return (uint64_t)(reason != APEX_
 static bool is_switched_off(void) { return PEEK(segment->switch_off) == APEX_SWITCH_OFF; }
 
 enum apex_reason gate_reason(void) {
-    if (unlikely(shut))
-        return (enum apex_reason)__builtin_ctzll(shut);
+    uint64_t reasons = PEEK(shut);
+    if (reasons)
+        return (enum apex_reason)__builtin_ctzll(reasons);
     return unlikely(is_switched_off()) ? APEX_SWITCHED_OFF : APEX_ACTIVE;
 }
 
@@ -29,12 +30,12 @@ bool gate_is_judged_shut(void) { return judged && !(shut & ~bit(judged)); }
 
 void gate_close(enum apex_reason reason) {
     closings[reason]++;
-    shut |= bit(reason);
+    POKE(shut, shut | bit(reason));
 }
 
 void gate_open(enum apex_reason reason) {
     if (--closings[reason] == 0)
-        shut &= ~bit(reason);
+        POKE(shut, shut & ~bit(reason));
 }
 
 void feature_report(enum apex_feature feature, enum apex_reason reason, const char *detail) {
@@ -46,7 +47,7 @@ void feature_report(enum apex_feature feature, enum apex_reason reason, const ch
 }
 
 void gate_judge(enum apex_reason verdict) {
-    shut = (shut & ~bit(judged)) | bit(verdict);
+    POKE(shut, (shut & ~bit(judged)) | bit(verdict));
     judged = verdict;
     feature_report(APEX_SUBMIT, verdict, "");
     feature_report(APEX_BLAS, verdict, "");

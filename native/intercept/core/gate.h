@@ -6,7 +6,7 @@
 
 /* These need the lock. */
 
-/* APEX_ACTIVE while work may be queued. */
+/* APEX_ACTIVE while work may be queued. Without the lock, it may be out of date. */
 enum apex_reason gate_reason(void);
 /* Whether only the judge keeps work from being queued. */
 bool gate_is_judged_shut(void);

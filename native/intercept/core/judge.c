@@ -146,7 +146,9 @@ void judge_inline(const struct call *call, CUstream stream) {
         window.lost += ticks_in_microseconds(WAKE_COST);
 }
 
-bool judge_is_due(uint64_t now) { return now > deadline; }
+bool judge_is_sitting(void) {
+    return !has_stepped_aside(APEX_SUBMIT) || !has_stepped_aside(APEX_HOST);
+}
 
 /* Folds the window into the evidence and returns its busy time. */
 static uint64_t close_window(uint64_t now) {
@@ -227,13 +229,13 @@ static bool has_spare_core(uint64_t now) {
     return PEEK(has_spare);
 }
 
-COLD void judge_decide(void) {
+static COLD void decide(void) {
     gate_obey_switch();
     uint64_t now = ticks_now();
     lock();
-    if (has_stepped_aside(APEX_SUBMIT) && has_stepped_aside(APEX_HOST))
+    if (!judge_is_sitting())
         deadline = UINT64_MAX;
-    if (!judge_is_due(now)) {
+    if (now <= deadline) {
         unlock();
         return;
     }
@@ -250,4 +252,11 @@ COLD void judge_decide(void) {
     if (next != verdict)
         change_verdict(next, now);
     unlock();
+}
+
+void judge_unlock(uint64_t now) {
+    bool is_due = now > deadline;
+    unlock();
+    if (unlikely(is_due))
+        decide();
 }

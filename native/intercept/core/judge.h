@@ -18,10 +18,11 @@ void judge_inline(const struct call *call, CUstream stream);
 void judge_barrier(const struct call *call);
 /* A barrier that spends its time waiting for the GPU. */
 void judge_wait(const struct call *call);
-bool judge_is_due(uint64_t now);
+/* Releases the lock, and then judges if it is time to. */
+void judge_unlock(uint64_t now);
 
-/* Must not have it. */
-void judge_decide(void);
+/* False once there is nothing left to decide. */
+bool judge_is_sitting(void);
 
 /* The part of a call's time that is work. The rest is waiting in the driver's full queue. */
 uint64_t judge_work_in(const struct entry *entry, uint64_t ticks);

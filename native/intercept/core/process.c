@@ -11,6 +11,7 @@
 #include "core/options.h"
 #include "core/segment.h"
 #include "core/time.h"
+#include "driver/contexts.h"
 #include "driver/driver.h"
 #include "driver/gpu_time.h"
 #include "host/host.h"
@@ -32,6 +33,7 @@ static void drain_at_exit(void) {
     if (!self.holds_lock) {
         lock();
         gate_close(APEX_EXITING);
+        contexts_outdate();
         unlock();
     }
     queue_wait(self.last_queued);

@@ -18,6 +18,8 @@ enum { LINE = 64, PREFETCH_DISTANCE = 1024, READ_AHEAD = 256 };
 /* Under lag, the time that the submit thread gets before a waiter does its work. */
 enum { LAG_GRACE_MICROSECONDS = 20000 };
 
+enum { FAR_BEHIND_BYTES = 8192, FAR_BEHIND_MICROSECONDS = 20, FAR_BEHIND_LOOKS = 4 };
+
 static char bytes_queued[QUEUE_BYTES] OWN_LINE;
 
 /* Each group is written by one side, and has its own cache lines. */
@@ -59,6 +61,8 @@ bool queue_is_pending(uint64_t position) {
     /* The producer's last sight of the head saves fetching the submitter's cache line. */
     return position + QUEUE_BYTES > PEEK(producer.free_until) && position > queue_head();
 }
+
+void queue_expect_commit(void) { prefetch_for_write(&published.tail); }
 
 struct lane queue_lane(void) { return producer.lane; }
 bool queue_has_stream_work(void) { return queue_is_pending(producer.stream_work_end); }
@@ -236,6 +240,9 @@ static bool wait_for(uint64_t position, uint64_t patience) {
         /* A thread that need not wait must not risk getting stuck in another's launch. */
         if (must_finish && excess(now, moved) >= grace)
             submit_from_this_thread(position);
+        /* Each look at the head costs the submitter a cache miss. */
+        if (position - head > FAR_BEHIND_BYTES && rounds < FAR_BEHIND_LOOKS)
+            spin_until(now + ticks_in_microseconds(FAR_BEHIND_MICROSECONDS));
         back_off(&rounds);
     }
     uint64_t waited = excess(ticks_now(), start);

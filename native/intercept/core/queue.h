@@ -45,6 +45,8 @@ bool queue_wait_unless_stuck(uint64_t position, uint64_t microseconds);
 void queue_abandon(void);
 
 /* With or without. */
+/* Starts taking back the cache line that the submitter polls. */
+void queue_expect_commit(void);
 uint64_t queue_tail(void);
 bool queue_is_pending(uint64_t position);
 

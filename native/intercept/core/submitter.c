@@ -9,7 +9,10 @@
 #include "core/time.h"
 #include "host/placement.h"
 
-enum { CROWDING_SAMPLE_MICROSECONDS = 50000, CROWDED_SAMPLES = 3, PAUSES_PER_POLL = 4 };
+enum { CROWDING_SAMPLE_MICROSECONDS = 50000, CROWDED_SAMPLES = 3 };
+/* Polling faster would keep taking the tail's cache line from a launch that is about to write it.
+ */
+enum { POLL_MICROSECONDS = 1 };
 static const double CROWDED_CPU_SHARE = 0.8;
 
 static bool is_crowded;
@@ -41,6 +44,7 @@ static void check_crowding(uint64_t now, uint64_t asleep) {
 
 static void wait_for_work(uint64_t head) {
     uint64_t start = ticks_now(), spin = ticks_in_microseconds(SUBMITTER_SPIN_MICROSECONDS);
+    uint64_t between_polls = ticks_in_microseconds(POLL_MICROSECONDS);
     check_crowding(start, 0);
     while (queue_tail() == head) {
         uint64_t now = ticks_now();
@@ -50,8 +54,7 @@ static void wait_for_work(uint64_t head) {
             check_crowding(woken, excess(woken, now));
             return;
         }
-        for (int i = 0; i < PAUSES_PER_POLL; i++)
-            cpu_relax();
+        spin_until(now + between_polls);
     }
 }
 

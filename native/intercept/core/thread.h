@@ -9,7 +9,7 @@ struct thread {
     uint64_t last_queued;       /* queue position of its newest operation */
     uint64_t judged_window;     /* the last of the judge's windows in which it launched */
     struct matmul_trial *trial; /* set while it runs a new matrix call inline */
-    int tid;
+    int tid, launches_until_timed;
     uint16_t slot_index;
     bool holds_lock;
     bool is_submitting; /* inside a queued operation */

@@ -16,4 +16,9 @@ static inline uint64_t ticks_in_microseconds(uint64_t microseconds) {
     return ticks_per_second / 1000 * microseconds / 1000;
 }
 
+static inline void spin_until(uint64_t ticks) {
+    while (ticks_now() < ticks)
+        cpu_relax();
+}
+
 #endif

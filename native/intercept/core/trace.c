@@ -35,7 +35,7 @@ void trace_launch(struct apex_record record, enum apex_reason reason) {
     trace_record(record);
 }
 
-uint32_t trace_name(const char *name) {
+COLD uint32_t trace_name(const char *name) {
     size_t length = strlen(name);
     word hash = hash_bytes(0, name, length);
     uint32_t index = (uint32_t)map_get(&names_by_hash, hash);

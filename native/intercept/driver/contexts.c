@@ -17,6 +17,8 @@ static struct map primary_contexts; /* by device + 1 */
 
 uint64_t contexts_generation(void) { return PEEK(generation); }
 
+void contexts_outdate(void) { POKE(generation, generation + 1); }
+
 struct call state_change_begin(struct entry *entry, const word *args, struct order order) {
     lock();
     gate_close(APEX_STATE_CHANGING);
@@ -44,7 +46,7 @@ static void forget_context(CUcontext context) {
     forget_modules();
     streams_forget();
     events_forget(context);
-    POKE(generation, generation + 1);
+    contexts_outdate();
 }
 
 static void drain_and_forget_everything(void) {
@@ -93,6 +95,12 @@ int on_unknown(struct entry *entry, word *args) {
 int on_unload(struct entry *entry, word *args) {
     struct call call = state_change_begin(entry, args, ORDER(AFTER_EVERYTHING));
     forget_modules();
+    return state_change_end(&call);
+}
+
+int on_context_flags(struct entry *entry, word *args) {
+    struct call call = state_change_begin(entry, args, ORDER(AFTER_EVERYTHING));
+    contexts_outdate();
     return state_change_end(&call);
 }
 

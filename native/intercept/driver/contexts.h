@@ -4,8 +4,10 @@
 
 #include "core/call.h"
 
-/* Changes whenever a context handle may have come to mean something else. */
+/* Changes whenever a context handle may have come to mean something else, or its flags changed. */
 uint64_t contexts_generation(void);
+/* Changes it. Needs the lock. */
+void contexts_outdate(void);
 /* After an error that spoils its context, calls run inline again, and so fail at once. */
 void contexts_note_error(int result);
 

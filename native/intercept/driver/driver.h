@@ -14,7 +14,7 @@ enum { MIN_DRIVER_VERSION = 12040 }; /* brought cuFuncGetParamInfo */
     X(cuKernelGetParamInfo) X(cuFuncGetAttribute) X(cuKernelGetAttribute)
 #define EACH_FUNCTION_FOR_TIMING(X)                                                                \
     X(cuCtxGetId) X(cuEventCreate) X(cuEventRecord) X(cuEventElapsedTime) X(cuStreamQuery)         \
-    X(cuThreadExchangeStreamCaptureMode)
+    X(cuEventQuery) X(cuThreadExchangeStreamCaptureMode)
 #define EACH_FUNCTION(X)                                                                           \
     EACH_FUNCTION_FOR_SUBMIT(X) EACH_FUNCTION_FOR_TIMING(X)                                        \
     X(cuDriverGetVersion) X(cuGetErrorName) X(cuDeviceGetCount) X(cuDeviceGetUuid_v2)              \

@@ -23,7 +23,7 @@ static const double RATE_MEMORY = 0.97;
 struct pair {
     CUevent before, after;
     struct apex_record record;
-    uint64_t gpu_idle_ticks; /* between `before` and the launch reaching the GPU */
+    uint64_t extra_nanoseconds; /* the part of their distance that is not the kernel */
 };
 
 static struct sampler {
@@ -78,8 +78,11 @@ static struct sampler *sampler_for(CUcontext context) {
     return sampler;
 }
 
-/* What a pair measures around nothing at all. */
-enum { EVENT_OVERHEAD_NANOSECONDS = 0, SHORTEST_KERNEL_NANOSECONDS = 1000 };
+/* What a pair adds to a kernel on an H100, behind other work and on an idle GPU. */
+enum { BUSY_OVERHEAD_NANOSECONDS = 2000, IDLE_OVERHEAD_NANOSECONDS = 1100 };
+enum { SHORTEST_KERNEL_NANOSECONDS = 1000 };
+/* If the three calls took longer, the thread may have been descheduled while the GPU waited. */
+enum { LONGEST_SAMPLE_MICROSECONDS = 30 };
 
 static void collect(struct sampler *sampler) {
     for (; sampler->collected < sampler->started; sampler->collected++) {
@@ -90,9 +93,7 @@ static void collect(struct sampler *sampler) {
             return;
         if (result != CUDA_SUCCESS)
             continue;
-        uint64_t idle = pair->gpu_idle_ticks * 1000 / ticks_in_microseconds(1);
-        uint64_t measured =
-            excess((uint64_t)(milliseconds * 1e6), idle + EVENT_OVERHEAD_NANOSECONDS);
+        uint64_t measured = excess((uint64_t)(milliseconds * 1e6), pair->extra_nanoseconds);
         pair->record.amount = larger(measured, SHORTEST_KERNEL_NANOSECONDS);
         lock();
         trace_record(pair->record);
@@ -111,20 +112,23 @@ static struct pair *free_pair(struct sampler *sampler) {
 static int launch_between_events(struct sampler *sampler, struct apex_record record,
                                  struct entry *entry, const word *args) {
     CUstream stream = as_pointer(record.object);
-    /* Should another thread begin a capture now, these queries must not spoil it. */
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    driver.cuThreadExchangeStreamCaptureMode(&mode);
     collect(sampler);
     struct pair *pair = free_pair(sampler);
     bool was_idle = pair && driver.cuStreamQuery(stream) == CUDA_SUCCESS;
-    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    uint64_t start = ticks_now();
     if (!pair || driver.cuEventRecord(pair->before, stream) != CUDA_SUCCESS)
         return call_real(entry, args);
     record.time = ticks_now();
     int result = call_real(entry, args);
-    pair->gpu_idle_ticks = was_idle ? excess(ticks_now(), record.time) : 0;
+    /* An idle GPU passes the first event at once, and then waits for the launch to arrive. */
+    uint64_t launch_nanoseconds =
+        excess(ticks_now(), record.time) * 1000 / ticks_in_microseconds(1);
+    pair->extra_nanoseconds =
+        was_idle ? launch_nanoseconds + IDLE_OVERHEAD_NANOSECONDS : BUSY_OVERHEAD_NANOSECONDS;
     pair->record = record;
-    if (result == CUDA_SUCCESS && driver.cuEventRecord(pair->after, stream) == CUDA_SUCCESS)
+    if (result == CUDA_SUCCESS && driver.cuEventRecord(pair->after, stream) == CUDA_SUCCESS &&
+        (ticks_now() < start + ticks_in_microseconds(LONGEST_SAMPLE_MICROSECONDS) ||
+         driver.cuEventQuery(pair->before) == CUDA_ERROR_NOT_READY))
         sampler->started++;
     return result;
 }
@@ -160,9 +164,13 @@ static COLD int call_and_maybe_sample(struct entry *entry, const word *args) {
         (entry->kind == CLASS_launch_ex && !args[0]) || !describe(entry, args, &record) ||
         !spin_try_lock(&sampling))
         return call_real(entry, args);
+    /* Should another thread begin a capture now, the sampler's queries must not spoil it. */
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    driver.cuThreadExchangeStreamCaptureMode(&mode);
     struct sampler *sampler = sampler_for(current_context());
     int result =
         sampler ? launch_between_events(sampler, record, entry, args) : call_real(entry, args);
+    driver.cuThreadExchangeStreamCaptureMode(&mode);
     spin_unlock(&sampling);
     return result;
 }

@@ -19,6 +19,13 @@
  * does not keep landing on the same launch of a loop. */
 enum { TIMED_ONE_IN = 13 };
 
+static inline bool is_time_to_time(void) {
+    if (likely(self.launches_until_timed-- > 0))
+        return false;
+    self.launches_until_timed = TIMED_ONE_IN - 1;
+    return true;
+}
+
 struct queued_launch {
     struct operation operation;
     struct launch_copy copy;
@@ -49,6 +56,7 @@ static inline enum apex_reason try_to_queue(struct entry *entry, const word *arg
     struct kernel *kernel = kernel_find(launch->function);
     if (unlikely(!kernel || !kernel->parameters || self.trial))
         return APEX_FIRST_USE;
+    prefetch_for_write(&segment->names[kernel->subject]);
     struct shape shape = launch_shape(launch, kernel, lane.context);
     if (unlikely(!shape.key))
         return APEX_UNUSUAL_CALL;
@@ -65,9 +73,7 @@ static inline enum apex_reason try_to_queue(struct entry *entry, const word *arg
     kernel->family->last_use = queue_commit(&queued->operation, entry, run_launch, start);
     struct apex_record record = record_of(launch, kernel, lane.stream, start);
     judge_deferred(start);
-    static unsigned until_timed;
-    if (unlikely(until_timed-- == 0)) {
-        until_timed = TIMED_ONE_IN - 1;
+    if (is_time_to_time()) {
         record.duration = excess(ticks_now(), start);
         segment->counters.deferred_cost[cost_bucket(record.duration)]++;
     }
@@ -75,14 +81,20 @@ static inline enum apex_reason try_to_queue(struct entry *entry, const word *arg
     return APEX_ACTIVE;
 }
 
-static COLD void note_device(void) {
-    CUdevice device = 0;
-    if (!driver.cuCtxGetDevice || driver.cuCtxGetDevice(&device) ||
-        (unsigned)device >= APEX_MAX_DEVICES)
-        return;
-    lock();
-    segment->counters.devices_used |= (uint64_t)1 << device;
+static CUcontext noted_context;
+
+/* Lets go of the lock meanwhile. */
+static COLD void note_kernel_and_device(CUfunction function) {
     unlock();
+    kernel_learn_name(function);
+    CUdevice device = 0;
+    bool has_device = driver.cuCtxGetDevice && !driver.cuCtxGetDevice(&device) &&
+                      (unsigned)device < APEX_MAX_DEVICES;
+    CUcontext context = current_context();
+    lock();
+    noted_context = context;
+    if (has_device)
+        segment->counters.devices_used |= (uint64_t)1 << device;
 }
 
 static void learn_shape(const struct launch *launch, struct lane lane, uint64_t version) {
@@ -110,33 +122,32 @@ static uint64_t dependency_of(const struct launch *launch) {
     return larger(position, kernel->family->last_change);
 }
 
-static void record_inline(const struct call *call, const struct launch *launch, struct lane lane,
+/* An untimed call has no end, and is not judged. */
+static void record_inline(const struct call *call, const struct launch *launch, CUstream stream,
                           enum apex_reason reason) {
-    static CUcontext noted_context;
+    bool is_timed = call->end;
+    CUcontext context = is_timed ? current_context() : NULL;
     lock();
     const struct kernel *kernel = kernel_find(launch->function);
-    if (unlikely(!kernel || lane.context != noted_context) && !is_capturing()) {
-        noted_context = lane.context;
-        unlock();
-        kernel_learn_name(launch->function);
-        note_device();
-        lock();
+    if (unlikely(!kernel || (is_timed && context != noted_context)) && !is_capturing()) {
+        note_kernel_and_device(launch->function);
         kernel = kernel_find(launch->function);
     }
-    struct apex_record record = record_of(launch, kernel, lane.stream, call->start);
+    struct apex_record record = record_of(launch, kernel, stream, call->start);
     record.duration = excess(call->end, call->start);
-    segment->counters.inline_cost[cost_bucket(record.duration)]++;
     trace_launch(record, call->passed_queue ? APEX_SUBMITTER_STUCK : reason);
     if (unlikely(self.trial))
         matmul_note_launch(launch->function, &record);
-    if (lane.stream == CU_STREAM_PER_THREAD || call->entry->kind == CLASS_launch_cooperative)
+    if (!is_timed) {
+        unlock();
+        return;
+    }
+    segment->counters.inline_cost[cost_bucket(record.duration)]++;
+    if (stream == CU_STREAM_PER_THREAD || call->entry->kind == CLASS_launch_cooperative)
         judge_barrier(call);
     else
-        judge_inline(call, lane.stream);
-    bool is_due = judge_is_due(call->end);
-    unlock();
-    if (unlikely(is_due))
-        judge_decide();
+        judge_inline(call, stream);
+    judge_unlock(call->end);
 }
 
 /* Called with the lock, which it releases. */
@@ -152,36 +163,39 @@ static __attribute__((noinline)) int launch_inline(struct entry *entry, const wo
         return call.result;
     if (reason == APEX_FIRST_USE)
         learn_shape(launch, lane, version);
-    record_inline(&call, launch, lane, reason);
+    record_inline(&call, launch, lane.stream, reason);
     return CUDA_SUCCESS;
 }
 
-/* Once `submit` has stepped aside there is nothing to learn or to look up beforehand. */
-static __attribute__((noinline)) int launch_observed(struct entry *entry, const word *args,
-                                                     const struct launch *launch,
-                                                     struct lane lane) {
-    struct call call = call_inline(entry, args, ORDER(AFTER_EVERYTHING));
-    if (likely(call.result == CUDA_SUCCESS))
-        record_inline(&call, launch, lane, reason_for_stepping_aside(APEX_SUBMIT));
-    return call.result;
+/* With the gate shut and the queue empty there is nothing to look up beforehand. */
+static inline int launch_directly(struct entry *entry, const word *args,
+                                  const struct launch *launch, CUstream stream,
+                                  enum apex_reason reason) {
+    struct call call = call_untimed(entry, args, ORDER(AFTER_STREAM, stream));
+    if (unlikely(call.result != CUDA_SUCCESS))
+        return call.result;
+    if (judge_is_sitting() || is_time_to_time())
+        call.end = ticks_now();
+    record_inline(&call, launch, stream, reason);
+    return CUDA_SUCCESS;
 }
 
-static inline __attribute__((always_inline)) int
-launch_kernel(struct entry *entry, const word *args, const struct launch *launch) {
+static inline int launch_kernel(struct entry *entry, const word *args,
+                                const struct launch *launch) {
     CUstream stream = stream_named(entry, launch->config.hStream);
-    if (unlikely(has_stepped_aside(APEX_SUBMIT)))
-        return launch_observed(entry, args, launch, (struct lane){current_context(), stream});
+    if (!has_stepped_aside(APEX_HOST))
+        placement_of_launcher();
+    enum apex_reason reason = gate_reason();
+    if (reason && !queue_is_pending(queue_tail()))
+        return launch_directly(entry, args, launch, stream, reason);
     uint64_t start = ticks_now();
+    queue_expect_commit();
     struct lane lane = {current_context(), stream};
-    placement_of_launcher();
     lock();
-    enum apex_reason reason = try_to_queue(entry, args, launch, lane, start);
+    reason = try_to_queue(entry, args, launch, lane, start);
     if (unlikely(reason))
         return launch_inline(entry, args, launch, lane, reason);
-    bool is_due = judge_is_due(start);
-    unlock();
-    if (unlikely(is_due))
-        judge_decide();
+    judge_unlock(start);
     return CUDA_SUCCESS;
 }
 
@@ -199,13 +213,13 @@ static inline struct launch read_launch(const word *args) {
                            .parameters = as_pointer(args[9])};
 }
 
-int on_launch(struct entry *entry, word *args) {
+FLATTEN int on_launch(struct entry *entry, word *args) {
     struct launch launch = read_launch(args);
     launch.extra = as_pointer(args[10]);
     return launch_kernel(entry, args, &launch);
 }
 
-int on_launch_ex(struct entry *entry, word *args) {
+FLATTEN int on_launch_ex(struct entry *entry, word *args) {
     const CUlaunchConfig *config = as_pointer(args[0]);
     if (unlikely(!config))
         return on_barrier(entry, args);

@@ -5,7 +5,7 @@
 #include "driver/events.h"
 #include "driver/streams.h"
 
-static int synchronize(struct entry *entry, const word *args, struct order order) {
+static FLATTEN int synchronize(struct entry *entry, const word *args, struct order order) {
     struct call call = call_inline(entry, args, order);
     lock();
     segment->counters.syncs++;

@@ -84,7 +84,8 @@ const struct function *function_requested(const char *name, int version, bool pe
 }
 
 static enum route route_of(const struct function *function) {
-    bool serves_blas = function->library != LIBRARY_DRIVER && function->kind != CLASS_profiler;
+    bool serves_blas = function->kind == CLASS_primary_state ||
+                       (function->library != LIBRARY_DRIVER && function->kind != CLASS_profiler);
     if (serves_blas && !(feature_is_wanted(APEX_BLAS) && feature_is_wanted(APEX_SUBMIT)))
         return ROUTE_DIRECT;
     return classes[function->kind].route;
