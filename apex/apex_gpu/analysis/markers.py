@@ -52,7 +52,7 @@ class Sequence:
         span = 1
         while span < CONTEXT_LAUNCHES:
             hashed *= np.uint32(0x9E3779B1)
-            hashed ^= hashed >> 15
+            hashed ^= hashed >> np.uint32(15)
             hashed[span:] += hashed[:-span] * np.uint32(31)
             span *= 2
         return Sequence((hashed % GRAPH).astype(np.uint16), self.flags)
