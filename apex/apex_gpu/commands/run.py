@@ -1,6 +1,6 @@
 import click
 
-LOOPBACK = "127.0.0.1"
+from apex_gpu.metrics import DEFAULT_HOST
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -14,7 +14,7 @@ LOOPBACK = "127.0.0.1"
 @click.option(
     "--metrics-port", type=click.IntRange(0, 65535), metavar="N", help="Serve Prometheus metrics."
 )
-@click.option("--metrics-host", metavar="H", help=f"Their address; {LOOPBACK} unless told.")
+@click.option("--metrics-host", metavar="H", help=f"Their address; {DEFAULT_HOST} unless told.")
 @click.argument("cmd", nargs=-1, type=click.UNPROCESSED, metavar="-- CMD [ARGS]...")
 def command(
     report: str | None,
@@ -47,7 +47,7 @@ def command(
         raise click.UsageError("no command to run; for example: apex run -- python train.py")
     if metrics_host is not None and metrics_port is None:
         raise click.UsageError("--metrics-host needs --metrics-port")
-    metrics = None if metrics_port is None else (metrics_host or LOOPBACK, metrics_port)
+    metrics = None if metrics_port is None else (metrics_host or DEFAULT_HOST, metrics_port)
     reserve_standard_streams()
     base, run = original_environment(), Run()
     env = job_environment(base, run.id, choose_features(base, enable, disable), observe)
