@@ -15,6 +15,7 @@ PTX = ".version 7.0\n.target sm_70\n.address_size 64\n" + "".join(
     "ld.param.u32 %r1, [span]; nanosleep.u32 %r1; ret; }\n"
     for name in dict(STEP)
 )
+PTX += ".visible .entry all_reduce(.param .u32 unused) { WAIT: nanosleep.u32 1000000; bra WAIT; }"
 
 
 class Model:
@@ -30,15 +31,15 @@ class Model:
         )
         self.call("cuCtxSetCurrent", context)
         self.call("cuModuleLoadData", ctypes.byref(module), PTX.encode())
-        self.kernels = {name: ctypes.c_void_p() for name in dict(STEP)}
+        self.kernels = {name: ctypes.c_void_p() for name in (*dict(STEP), "all_reduce")}
         for name, kernel in self.kernels.items():
             self.call("cuModuleGetFunction", ctypes.byref(kernel), module, name.encode())
 
     def call(self, function, *arguments):
         assert getattr(self.driver, function)(*arguments) == 0, function
 
-    def step(self, pause=0.005):
-        for name, nanoseconds in STEP:
+    def step(self, pause=0.005, kernels=STEP):
+        for name, nanoseconds in kernels:
             span = ctypes.c_uint32(nanoseconds)
             parameters = (ctypes.c_void_p * 1)(ctypes.addressof(span))
             shape = [1] * 6
@@ -53,12 +54,15 @@ def main():
     parser.add_argument("--steps", type=int)
     parser.add_argument("--uid", type=int)
     parser.add_argument("--password")
+    parser.add_argument("--hang", action="store_true")
     options = parser.parse_args()
     model = Model(options.uid)
     for _ in itertools.islice(itertools.count(), options.steps):
         model.step()
         if options.steps is None and select.select([sys.stdin], [], [], 0)[0]:
             break
+    if options.hang:
+        model.step(kernels=[("all_reduce", 0)])
     sys.stdin.read()
 
 

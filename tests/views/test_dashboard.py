@@ -163,6 +163,12 @@ def test_an_idle_process_shows_no_old_verdict():
     assert "idle" in text and "no driver call for" in text and "launch-bound" not in text
 
 
+@pytest.mark.parametrize(("seconds", "state"), [(0.5, "launch-bound"), (5, "waiting")])
+def test_a_long_driver_call_replaces_the_verdict_in_the_table(seconds, state):
+    text = printed(snapshot(process(state={"calls": [Call(1, "cuCtxSynchronize", seconds)]})))
+    assert re.search(rf"{state} +python", text)
+
+
 def test_a_shared_gpu_and_a_missing_reading_are_explained():
     gpu = replace(GPU, power_watts=None, unavailable={"power_watts": "Not Supported"})
     shared = process(energy=replace(process().energy, shared=True))

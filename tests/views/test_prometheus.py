@@ -9,7 +9,7 @@ from urllib.parse import urlencode, urlsplit
 
 import psutil
 
-from views.harness import DASHBOARDS, eventually, get, needs
+from views.harness import DASHBOARDS, ROOT, eventually, get, needs
 
 pytestmark = needs("prometheus", "promtool")
 
@@ -77,6 +77,10 @@ def test_every_grafana_query_has_data_for_a_simulated_job(start, start_job, serv
         if variable["type"] == "query":
             metric, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
             assert call(f"label/{label}/values", **{"match[]": metric})
+
+    blocks = re.findall(r"(?:^    .*\n)+", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE)
+    examples = [block for block in blocks if "apex_" in block]
+    assert [bool(query(each)) for each in examples] == [True, True, False]  # The last is an alert.
 
     eventually(lambda: len(query("apex:step_work_seconds")) == 3 * len(ranks))
     assert {rule["health"] for rule in call("rules")["groups"][0]["rules"]} == {"ok"}

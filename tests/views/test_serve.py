@@ -54,6 +54,19 @@ def test_serve_counts_a_preloaded_job_exactly_and_forgets_it(serve, start_job):
     assert (server.communicate()[1], server.returncode) == ("", 0)
 
 
+def test_a_hung_job_gives_what_the_stall_alert_needs_and_an_idle_one_does_not(serve, start_job):
+    url = serve().url
+    start_job("--steps", "2")
+    hung = start_job("--steps", "2", "--hang")
+    eventually(lambda: sorted(launches(url)) == [2 * len(STEP), 2 * len(STEP) + 1])
+
+    def long_calls():
+        return [each for each in scraped(url, "apex_driver_call_age_seconds") if each.value > 1]
+
+    (call,) = eventually(long_calls)
+    assert (call.labels["pid"], call.labels["function"]) == (str(hung.pid), "cuCtxSynchronize")
+
+
 def test_run_serves_its_own_job_and_gpu_only(start, start_job, apex_command):
     start_job("--steps", "1")
     command = [*apex_command, "run", "-q", "--metrics-port", "0", "--", *PROGRAM, "--steps", "20"]

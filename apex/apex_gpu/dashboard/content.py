@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from apex_gpu.dashboard.history import History
 from apex_gpu.dashboard.sheet import Column, Sheet
-from apex_gpu.render.status import diagnosis
+from apex_gpu.render.status import STUCK_SECONDS, diagnosis
 from apex_gpu.ring.vocabulary import reason_text
-from apex_gpu.snapshot import Gpu, Process, Snapshot
+from apex_gpu.snapshot import IDLE_STEPS, Gpu, Process, Snapshot
 from apex_gpu.text import clipped, counted, duration, figure, size
 
 UNKNOWN = "-"
@@ -121,8 +121,11 @@ def _process_row(history: History, process: Process) -> list[str]:
 
 
 def _state(process: Process) -> str:
+    waits = [process.state.queue_age_seconds, *(call.seconds for call in process.state.calls)]
+    if max(waits) > max(STUCK_SECONDS, IDLE_STEPS * process.steps.seconds if process.steps else 0):
+        return "waiting"
     if process.is_idle:
-        return "waiting" if process.state.calls or process.state.queue_depth else "idle"
+        return "idle"
     return process.verdict.kind if process.verdict else "running"
 
 
