@@ -47,9 +47,9 @@ def test_the_users_preloads_stay_first_and_the_shim_comes_once(folder):
 def test_the_users_tunables_win():
     ours = dict(each.split("=") for each in environment({})["GLIBC_TUNABLES"].split(":"))
     assert ours == GLIBC_TUNABLES
-    theirs = "glibc.malloc.hugetlb=0:glibc.malloc.check=1"
+    theirs = "glibc.malloc.tcache_count=0:glibc.malloc.check=1"
     tunables = environment({"GLIBC_TUNABLES": theirs})["GLIBC_TUNABLES"]
-    assert tunables.startswith(theirs) and tunables.count("hugetlb") == 1
+    assert tunables.startswith(theirs) and tunables.count("tcache_count") == 1
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from apex_gpu.job.features import OFF_BY_DEFAULT, ON_BY_DEFAULT
 from apex_gpu.job.loader import loadable
 from apex_gpu.paths import SHIM, SIMULATOR
 
-GLIBC_TUNABLES = {"glibc.malloc.hugetlb": "1"}
+GLIBC_TUNABLES = {"glibc.malloc.tcache_count": "512"}
 # mimalloc renamed this option in 2.1.
 MIMALLOC_LARGE_PAGES = ("MIMALLOC_ALLOW_LARGE_OS_PAGES", "MIMALLOC_LARGE_OS_PAGES")
 MIMALLOC_ADVICE = (
