@@ -138,6 +138,11 @@ def library_functions(table: dict[str, Function]) -> Iterator[Function]:
             yield replace(function, library=index, arity=arity, words=arity)
 
 
+def glibc_versions() -> list[str]:
+    stubs = (NATIVE / "intercept/loader/stubs.h").read_text()
+    return re.findall(r'GLIBC_CONDITION_VERSION "(.+)"', stubs)
+
+
 def c_rows(functions: list[Function]) -> str:
     return "".join(
         f'{{"{f.name}", "{f.signature}", {f.since}, CLASS_{f.kind}, {f.library}, '
@@ -163,7 +168,7 @@ def generate(header: Path, output: Path) -> None:
             for index, f in enumerate(exports)
         ),
         "exports.map": f"{DRIVER_VERSION} {{ local: apex_export_*; }};\n"
-        + "".join(f"{version} {{}};\n" for version in VERSIONS[1:]),
+        + "".join(f"{version} {{}};\n" for version in [*VERSIONS[1:], *glibc_versions()]),
     }
     output.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():

@@ -10,6 +10,7 @@ struct thread {
     uint64_t judged_window;     /* the last of the judge's windows in which it launched */
     struct matmul_trial *trial; /* set while it runs a new matrix call inline */
     int tid, launches_until_timed;
+    unsigned turns; /* times in a row that it took over launching from a sleeping thread */
     uint16_t slot_index;
     bool holds_lock;
     bool is_submitting; /* inside a queued operation */

@@ -12,6 +12,10 @@
 
 enum { MAX_CHUNKS = 4096, WATCH_MICROSECONDS = 150000 };
 
+/* Below this, the start of a library's code stays mapped from its file, because tools such as
+ * py-spy find the interpreter by that mapping. */
+enum { LARGE_CODE_BYTES = 8 << 20 };
+
 struct survey {
     int map;
     size_t count;
@@ -19,6 +23,7 @@ struct survey {
         char *start;
         uintptr_t object_base;
         unsigned pages_run;
+        size_t read_only_bytes;
     } chunks[MAX_CHUNKS];
 };
 
@@ -27,25 +32,50 @@ static bool is_untouched(int map, const char *start, struct residency *residency
     return pages_residency(map, (uintptr_t)start, residency) && !residency->anonymous;
 }
 
+/* The ends of the code hold the PLT and other hot parts, so a chunk may run over into the
+ * read-only data beside it. */
+static bool is_code_chunk(const struct object *object, uintptr_t start) {
+    const ElfW(Phdr) *first = object_segment_at(object, as_pointer(start));
+    const ElfW(Phdr) *last = object_segment_at(object, as_pointer(start + HUGE_PAGE_BYTES - 1));
+    if (!first || !last || last - first > 1 || object->has_text_relocations ||
+        (first->p_flags | last->p_flags) != (PF_R | PF_X) || start == object->base + first->p_vaddr)
+        return false;
+    return first == last ||
+           (round_up(first->p_vaddr + first->p_filesz, SMALL_PAGE_BYTES) + SMALL_PAGE_BYTES >
+                last->p_vaddr &&
+            (first->p_flags & PF_X || last->p_filesz >= LARGE_CODE_BYTES));
+}
+
 static bool unmap_code(const struct object *object, void *data) {
     struct survey *survey = data;
-    for (size_t i = 0; !object->has_text_relocations && i < object->segment_count; i++) {
-        const ElfW(Phdr) *code = &object->segments[i];
-        if (code->p_type != PT_LOAD || code->p_flags != (PF_R | PF_X))
+    for (const ElfW(Phdr) *code = object->segments; code < object->segments + object->segment_count;
+         code++) {
+        if (code->p_type != PT_LOAD || !(code->p_flags & PF_X))
             continue;
-        /* The first page stays the file's, as tools find a library's code by that mapping. */
         uintptr_t start = object->base + code->p_vaddr, end = start + code->p_filesz;
-        for (start = round_up(start + 1, HUGE_PAGE_BYTES);
-             start + HUGE_PAGE_BYTES <= end && survey->count < MAX_CHUNKS;
+        for (start -= start % HUGE_PAGE_BYTES; start < end && survey->count < MAX_CHUNKS;
              start += HUGE_PAGE_BYTES) {
             struct residency residency;
-            if (is_untouched(survey->map, as_pointer(start), &residency) && residency.from_file &&
+            if (is_code_chunk(object, start) &&
+                is_untouched(survey->map, as_pointer(start), &residency) && residency.from_file &&
                 madvise(as_pointer(start), HUGE_PAGE_BYTES, MADV_DONTNEED) == 0)
                 survey->chunks[survey->count++] =
-                    (struct chunk){as_pointer(start), object->base, 0};
+                    (struct chunk){.start = as_pointer(start), .object_base = object->base};
         }
     }
     return false;
+}
+
+/* The program may have changed the protection that the file asks for. */
+static void count_read_only(const struct mapping *mapping, void *data) {
+    struct survey *survey = data;
+    if (strncmp(mapping->rest, "r-", 2) != 0 || mapping->rest[3] != 'p')
+        return;
+    for (struct chunk *chunk = survey->chunks; chunk < survey->chunks + survey->count; chunk++) {
+        uintptr_t start = (uintptr_t)chunk->start;
+        chunk->read_only_bytes +=
+            excess(smaller(mapping->end, start + HUGE_PAGE_BYTES), larger(mapping->start, start));
+    }
 }
 
 static int busiest_first(const void *a, const void *b) {
@@ -96,9 +126,8 @@ struct pinning {
 
 static bool copy_path_of_holder(const struct object *object, void *data) {
     struct pinning *pinning = data;
-    const ElfW(Phdr) *code = object_segment_at(object, pinning->chunk->start);
-    if (!code || object->base != pinning->chunk->object_base || code->p_flags != (PF_R | PF_X) ||
-        code != object_segment_at(object, pinning->chunk->start + HUGE_PAGE_BYTES - 1))
+    if (object->base != pinning->chunk->object_base ||
+        !is_code_chunk(object, (uintptr_t)pinning->chunk->start))
         return false;
     pinning->path = strdup(object->path);
     return true;
@@ -123,12 +152,14 @@ static uint64_t promote_busiest(struct survey *survey, uint64_t budget) {
             is_untouched(survey->map, chunk->start, &residency) ? residency.from_file : 0;
     }
     qsort(survey->chunks, survey->count, sizeof *survey->chunks, busiest_first);
+    pages_visit_mappings(count_read_only, survey);
     uint64_t copied = 0;
     for (const struct chunk *chunk = survey->chunks; chunk < survey->chunks + survey->count;
          chunk++) {
         if (!chunk->pages_run || copied + HUGE_PAGE_BYTES > budget || has_stepped_aside(APEX_HOST))
             break;
-        if (pin_library_of(chunk) && promote(survey->map, chunk->start))
+        if (chunk->read_only_bytes == HUGE_PAGE_BYTES && pin_library_of(chunk) &&
+            promote(survey->map, chunk->start))
             copied += HUGE_PAGE_BYTES;
     }
     return copied;

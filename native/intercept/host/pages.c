@@ -1,6 +1,8 @@
 #include "host/pages.h"
 
 #include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -30,3 +32,18 @@ bool pages_residency(int map, uintptr_t start, struct residency *residency) {
 }
 
 bool pages_collapse(void *start) { return madvise(start, HUGE_PAGE_BYTES, ADVICE_COLLAPSE) == 0; }
+
+void pages_visit_mappings(void (*visit)(const struct mapping *, void *), void *data) {
+    FILE *mappings = fopen("/proc/self/maps", "re");
+    if (!mappings)
+        return;
+    char *line = NULL;
+    size_t capacity = 0;
+    while (getline(&line, &capacity, mappings) > 0) {
+        char *rest = line;
+        uintptr_t start = strtoull(rest, &rest, 16), end = strtoull(rest + 1, &rest, 16);
+        visit(&(struct mapping){start, end, rest + 1}, data);
+    }
+    free(line);
+    (void)fclose(mappings);
+}

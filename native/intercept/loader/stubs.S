@@ -141,6 +141,12 @@ dlsym:
     jmp *%rax
 end dlsym
 
+    .globl apex_export_condition_wait
+    .type apex_export_condition_wait, @function
+    .symver apex_export_condition_wait, "pthread_cond_wait@GLIBC_2.3.2"
+apex_export_condition_wait:
+    jmp placement_condition_wait
+
 /* call_from(handle, name, function, via): `function` returns to `via`, which returns here. */
 function call_from
     lea 1f(%rip), %rax

@@ -14,9 +14,11 @@
 #define MAX_WORDS 24
 #define REGISTER_WORDS 6
 
-/* An instruction that call_from() can return through, and glibc's oldest symbol version. */
+/* An instruction that call_from() can return through, and the symbol versions of dlsym and
+ * pthread_cond_wait. */
 #define RETURN_INSTRUCTION "\xc3"
 #define GLIBC_BASE_VERSION "GLIBC_2.2.5"
+#define GLIBC_CONDITION_VERSION "GLIBC_2.3.2"
 
 #ifndef __ASSEMBLER__
 extern char stubs[], route_around[], route_before[], route_read[];
