@@ -16,7 +16,14 @@
 /* A whole word rather than a flag, so that stray bytes do not switch a job off. */
 #define APEX_SWITCH_OFF 0x46464f21
 
-enum apex_feature { APEX_SUBMIT, APEX_BLAS, APEX_HOST, APEX_MALLOC, APEX_FEATURE_COUNT };
+enum apex_feature {
+    APEX_SUBMIT,
+    APEX_BLAS,
+    APEX_BATCH,
+    APEX_HOST,
+    APEX_MALLOC,
+    APEX_FEATURE_COUNT
+};
 
 /* Why a launch ran inline, or why a feature is not acting. vocabulary.c has the wording. */
 enum apex_reason {
@@ -49,6 +56,7 @@ enum apex_reason {
     APEX_OTHER_STREAM,
     APEX_QUEUE_FULL,
     APEX_SUBMITTER_STUCK,
+    APEX_GRAPH_REFUSED,
     APEX_NO_HUGE_PAGES,
     APEX_LOW_MEMORY,
     APEX_REASON_COUNT
@@ -119,6 +127,7 @@ struct apex_identity {
 struct apex_counters {
     uint64_t launches;
     uint64_t launches_deferred;
+    uint64_t launches_batched;
     uint64_t graph_launches;
     uint64_t blas_calls;
     uint64_t blas_deferred;

@@ -1,7 +1,10 @@
 #include "shared.h"
 
-static const char *const feature_names[APEX_FEATURE_COUNT] = {
-    [APEX_SUBMIT] = "submit", [APEX_BLAS] = "blas", [APEX_HOST] = "host", [APEX_MALLOC] = "malloc"};
+static const char *const feature_names[APEX_FEATURE_COUNT] = {[APEX_SUBMIT] = "submit",
+                                                              [APEX_BLAS] = "blas",
+                                                              [APEX_BATCH] = "batch",
+                                                              [APEX_HOST] = "host",
+                                                              [APEX_MALLOC] = "malloc"};
 
 static const struct {
     const char *name, *text;
@@ -36,6 +39,7 @@ static const struct {
     [APEX_OTHER_STREAM] = {"other_stream", "the queue held another stream's work"},
     [APEX_QUEUE_FULL] = {"queue_full", "the program ran a whole queue ahead of the driver"},
     [APEX_SUBMITTER_STUCK] = {"submitter_stuck", "the driver's own queue was full"},
+    [APEX_GRAPH_REFUSED] = {"graph_refused", "the driver refused a graph of these kernels"},
     [APEX_NO_HUGE_PAGES] = {"no_huge_pages", "the kernel gives no transparent huge pages"},
     [APEX_LOW_MEMORY] = {"low_memory", "too little memory is free"},
 };

@@ -51,6 +51,7 @@ void gate_judge(enum apex_reason verdict) {
     judged = verdict;
     feature_report(APEX_SUBMIT, verdict, "");
     feature_report(APEX_BLAS, verdict, "");
+    feature_report(APEX_BATCH, verdict, "");
 }
 
 static void turn_off(enum apex_feature feature, enum apex_reason reason, const char *detail) {
@@ -62,13 +63,18 @@ static void turn_off(enum apex_feature feature, enum apex_reason reason, const c
         gate_close(reason);
 }
 
+static void turn_off_queue_users(const char *detail) {
+    turn_off(APEX_BLAS, stepped_aside[APEX_SUBMIT], detail);
+    turn_off(APEX_BATCH, stepped_aside[APEX_SUBMIT], detail);
+}
+
 void step_aside(enum apex_feature feature, enum apex_reason reason, const char *detail) {
     if (feature == APEX_SUBMIT)
         gpu_time_stop();
     lock();
     turn_off(feature, reason, detail);
     if (feature == APEX_SUBMIT)
-        turn_off(APEX_BLAS, reason, detail);
+        turn_off_queue_users(detail);
     /* These change how the program looks to its observer, or were meant for all of APEX. */
     if (reason == APEX_PROFILER || reason == APEX_DEBUGGER || reason == APEX_SWITCHED_OFF)
         turn_off(APEX_HOST, reason, detail);
@@ -90,7 +96,7 @@ void gate_start(void) {
             turn_off(feature, options()->features & 1U << feature ? APEX_OBSERVING : APEX_DISABLED,
                      "");
     if (stepped_aside[APEX_SUBMIT])
-        turn_off(APEX_BLAS, stepped_aside[APEX_SUBMIT], "needs submit");
+        turn_off_queue_users("needs submit");
     feature_report(APEX_HOST, APEX_FEW_LAUNCHES, "");
     gate_judge(options()->always_defer ? APEX_ACTIVE : APEX_FEW_LAUNCHES);
     unlock();

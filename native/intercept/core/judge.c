@@ -181,7 +181,9 @@ static uint64_t close_window(uint64_t now) {
 /* APEX_ACTIVE if launches are what holds the program back. */
 static enum apex_reason find_bottleneck(void) {
     double blocked_limit = verdict == APEX_ACTIVE ? BLOCKED_TO_GO_ON : BLOCKED_TO_START;
-    if (operations_ever >= FIRST_OPERATIONS && evidence.blocked > blocked_limit * evidence.time)
+    /* Batched, launches can outrun what the driver could take singly, and only then wait. */
+    if (operations_ever >= FIRST_OPERATIONS && evidence.work < evidence.time &&
+        evidence.blocked > blocked_limit * evidence.time)
         return APEX_GPU_BOUND;
     if (operations_ever < FIRST_OPERATIONS || evidence.work < MIN_WORK * evidence.time)
         return APEX_FEW_LAUNCHES;

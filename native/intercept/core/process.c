@@ -53,11 +53,13 @@ static void start(void) {
     gate_start();
     judge_start();
     host_report_allocator();
-    const char *missing = driver_find_missing_function();
     if (driver.version < MIN_DRIVER_VERSION)
         step_aside(APEX_SUBMIT, APEX_OLD_DRIVER, "");
-    else if (missing)
-        step_aside(APEX_SUBMIT, APEX_MISSING_FUNCTION, missing);
+    for (unsigned feature = 0; feature < APEX_FEATURE_COUNT; feature++) {
+        const char *missing = driver_find_missing_function(feature);
+        if (missing)
+            step_aside(feature, APEX_MISSING_FUNCTION, missing);
+    }
     if (!driver_can_time_kernels() || !options()->features)
         gpu_time_stop();
     observers_check_environment();

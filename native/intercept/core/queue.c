@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "batch/batch.h"
 #include "core/failure.h"
 #include "core/judge.h"
 #include "core/lock.h"
@@ -19,6 +20,8 @@ enum { LINE = 64, PREFETCH_DISTANCE = 1024, READ_AHEAD = 256 };
 enum { LAG_GRACE_MICROSECONDS = 20000 };
 
 enum { FAR_BEHIND_BYTES = 8192, FAR_BEHIND_MICROSECONDS = 20, FAR_BEHIND_LOOKS = 4 };
+
+enum { FRESH_VIEW_FROM = 1024, FRESH_VIEW_UNTIL = 32768 };
 
 static char bytes_queued[QUEUE_BYTES] OWN_LINE;
 
@@ -41,6 +44,7 @@ static struct {
 
 static struct {
     uint64_t operation_count, working, blocked;
+    uint64_t usual_work; /* of a launch that is submitted singly */
 } OWN_LINE consumer;
 
 static struct {
@@ -48,7 +52,7 @@ static struct {
     bool is_abandoned;
 } OWN_LINE waiters = {.stuck_head = UINT64_MAX};
 
-static struct operation *operation_at(uint64_t position) {
+struct operation *queue_operation_at(uint64_t position) {
     return (struct operation *)&bytes_queued[position % QUEUE_BYTES];
 }
 
@@ -77,10 +81,11 @@ static struct operation *reserve(size_t bytes) {
             return NULL;
     }
     if (unlikely(padding)) {
-        *operation_at(producer.tail) = (struct operation){.bytes = (uint32_t)padding};
+        *queue_operation_at(producer.tail) = (struct operation){.bytes = (uint32_t)padding};
         producer.tail += padding;
     }
-    struct operation *operation = operation_at(producer.tail);
+    struct operation *operation = queue_operation_at(producer.tail);
+    operation->batch_key = 0;
     operation->bytes = (uint32_t)bytes;
     return operation;
 }
@@ -126,7 +131,7 @@ uint64_t queue_commit(struct operation *operation, struct entry *entry,
     operation->time = time;
     /* The submitter last read these lines, so writing them would stall without this. */
     for (size_t offset = 0, bytes = operation->bytes; offset < bytes; offset += LINE)
-        prefetch_for_write(operation_at(producer.tail + PREFETCH_DISTANCE + offset));
+        prefetch_for_write(queue_operation_at(producer.tail + PREFETCH_DISTANCE + offset));
     self.last_queued = producer.tail += operation->bytes;
     segment->operations_queued = ++producer.operation_count;
     __atomic_store_n(&published.tail, producer.tail, __ATOMIC_RELEASE);
@@ -175,33 +180,51 @@ static int make_current(CUcontext context, struct borrowed_context *borrowed) {
     return result;
 }
 
-static void run(struct operation *operation, struct borrowed_context *borrowed) {
+static void account(const struct operation *operation, uint32_t batched, uint64_t spent) {
+    uint64_t work = judge_work_in(operation->entry, spent);
+    if (batched)
+        work = batched * consumer.usual_work;
+    else if (operation->batch_key)
+        consumer.usual_work = (7 * consumer.usual_work + work) / 8;
+    POKE(consumer.working, consumer.working + work);
+    POKE(consumer.blocked, consumer.blocked + excess(spent, work));
+}
+
+/* Runs the operation at `head`, or a batch that begins with it. Returns the next position. */
+static uint64_t run(uint64_t head, uint64_t limit, struct borrowed_context *borrowed) {
+    struct operation *operation = queue_operation_at(head);
+    uint64_t next = head + operation->bytes;
+    if (unlikely(!operation->run))
+        return next;
+    for (size_t offset = 0; next + offset < limit && offset < READ_AHEAD; offset += LINE)
+        __builtin_prefetch(queue_operation_at(next + offset));
     POKE(segment->oldest_queued_ticks, operation->time);
+    struct batch batch = {0};
     if (likely(!failure_discards(operation))) {
         uint64_t start = ticks_now();
         int result = make_current(operation->context, borrowed);
-        if (likely(result == CUDA_SUCCESS))
+        if (likely(result == CUDA_SUCCESS) && operation->batch_key && next < limit)
+            batch = batch_submit(head, limit);
+        if (likely(result == CUDA_SUCCESS) && !batch.count)
             result = operation->run(operation);
-        uint64_t spent = excess(ticks_now(), start), work = judge_work_in(operation->entry, spent);
-        POKE(consumer.working, consumer.working + work);
-        POKE(consumer.blocked, consumer.blocked + spent - work);
+        account(operation, batch.count, excess(ticks_now(), start));
         if (unlikely(result != CUDA_SUCCESS))
             failure_raise(operation, result);
     }
-    POKE(segment->operations_submitted, ++consumer.operation_count);
+    POKE(segment->operations_submitted, consumer.operation_count += larger(batch.count, 1));
+    return batch.count ? batch.end : next;
 }
 
 bool queue_submit(uint64_t position, struct borrowed_context *borrowed) {
     if (PEEK(progress.is_claimed) || __atomic_exchange_n(&progress.is_claimed, 1, __ATOMIC_ACQUIRE))
         return false;
     self.is_submitting = true;
-    for (uint64_t head = PEEK(progress.head); head < position && !PEEK(waiters.is_abandoned);) {
-        struct operation *operation = operation_at(head);
-        head += operation->bytes;
-        for (size_t offset = 0; head + offset < position && offset < READ_AHEAD; offset += LINE)
-            __builtin_prefetch(operation_at(head + offset));
-        if (likely(operation->run))
-            run(operation, borrowed);
+    uint64_t head = PEEK(progress.head), limit = position;
+    while (head < position && !PEEK(waiters.is_abandoned)) {
+        /* A longer view of the backlog allows longer batches. */
+        if (limit - head > FRESH_VIEW_FROM && limit - head < FRESH_VIEW_UNTIL)
+            limit = queue_tail();
+        head = run(head, limit, borrowed);
         __atomic_store_n(&progress.head, head, __ATOMIC_RELEASE);
     }
     self.is_submitting = false;

@@ -14,6 +14,7 @@ struct operation {
     struct entry *entry;
     CUcontext context;
     uint64_t time;
+    word batch_key; /* equal for launches that can take each other's place in a graph; else 0 */
     uint32_t bytes;
 };
 
@@ -62,6 +63,8 @@ struct borrowed_context {
 /* Runs operations up to `position`. False if another thread is doing that. */
 bool queue_submit(uint64_t position, struct borrowed_context *borrowed);
 uint64_t queue_head(void);
+/* One with no `run` only fills the end of the ring. */
+struct operation *queue_operation_at(uint64_t position);
 void queue_sleep_until_work(void);
 
 /* Totals for the judge, in ticks. */

@@ -1,5 +1,6 @@
 #include "driver/contexts.h"
 
+#include "batch/batch.h"
 #include "blas/objects.h"
 #include "core/failure.h"
 #include "core/gate.h"
@@ -49,11 +50,25 @@ static void forget_context(CUcontext context) {
     contexts_outdate();
 }
 
-static void drain_and_forget_everything(void) {
+/* Undone by gate_open(APEX_STATE_CHANGING). */
+static void drain_and_drop_graphs(void) {
     lock();
     gate_close(APEX_STATE_CHANGING);
     unlock();
     queue_wait(queue_tail());
+    batch_drop_graphs();
+}
+
+/* state_change_begin(), for a call that may take kernels away. */
+static struct call teardown_begin(struct entry *entry, const word *args) {
+    drain_and_drop_graphs();
+    struct call call = call_inline(entry, args, ORDER(AFTER_EVERYTHING));
+    lock();
+    return call;
+}
+
+static void drain_and_forget_everything(void) {
+    drain_and_drop_graphs();
     lock();
     forget_context(NULL);
     gate_open(APEX_STATE_CHANGING);
@@ -93,7 +108,7 @@ int on_unknown(struct entry *entry, word *args) {
 }
 
 int on_unload(struct entry *entry, word *args) {
-    struct call call = state_change_begin(entry, args, ORDER(AFTER_EVERYTHING));
+    struct call call = teardown_begin(entry, args);
     forget_modules();
     return state_change_end(&call);
 }
@@ -123,7 +138,7 @@ static void context_gone(CUcontext context) {
 }
 
 int on_context_destroy(struct entry *entry, word *args) {
-    struct call call = state_change_begin(entry, args, ORDER(AFTER_EVERYTHING));
+    struct call call = teardown_begin(entry, args);
     if (call.result == CUDA_SUCCESS)
         context_gone(as_pointer(args[0]));
     return state_change_end(&call);
@@ -134,7 +149,7 @@ static CUcontext primary_context(word device) {
 }
 
 int on_primary_reset(struct entry *entry, word *args) {
-    struct call call = state_change_begin(entry, args, ORDER(AFTER_EVERYTHING));
+    struct call call = teardown_begin(entry, args);
     if (call.result == CUDA_SUCCESS)
         context_gone(primary_context(args[0]));
     return state_change_end(&call);
@@ -142,7 +157,7 @@ int on_primary_reset(struct entry *entry, word *args) {
 
 /* Libraries retain and release freely; only the last release destroys the context. */
 int on_primary_release(struct entry *entry, word *args) {
-    struct call call = state_change_begin(entry, args, ORDER(AFTER_EVERYTHING));
+    struct call call = teardown_begin(entry, args);
     unlock();
     unsigned flags = 0;
     int is_active = 0;

@@ -26,8 +26,12 @@ static const char *first_missing(const char *const *names) {
     return *names;
 }
 
-const char *driver_find_missing_function(void) {
-    return first_missing((const char *[]){EACH_FUNCTION_FOR_SUBMIT(NAME) NULL});
+const char *driver_find_missing_function(enum apex_feature feature) {
+    if (feature == APEX_SUBMIT)
+        return first_missing((const char *[]){EACH_FUNCTION_FOR_SUBMIT(NAME) NULL});
+    if (feature == APEX_BATCH)
+        return first_missing((const char *[]){EACH_FUNCTION_FOR_BATCH(NAME) NULL});
+    return NULL;
 }
 
 bool driver_can_time_kernels(void) {

@@ -15,8 +15,11 @@ enum { MIN_DRIVER_VERSION = 12040 }; /* brought cuFuncGetParamInfo */
 #define EACH_FUNCTION_FOR_TIMING(X)                                                                \
     X(cuCtxGetId) X(cuEventCreate) X(cuEventRecord) X(cuEventElapsedTime) X(cuStreamQuery)         \
     X(cuEventQuery) X(cuThreadExchangeStreamCaptureMode)
+#define EACH_FUNCTION_FOR_BATCH(X)                                                                 \
+    X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode_v2) X(cuGraphInstantiateWithFlags)   \
+    X(cuGraphExecKernelNodeSetParams_v2) X(cuGraphLaunch) X(cuGraphExecDestroy)
 #define EACH_FUNCTION(X)                                                                           \
-    EACH_FUNCTION_FOR_SUBMIT(X) EACH_FUNCTION_FOR_TIMING(X)                                        \
+    EACH_FUNCTION_FOR_SUBMIT(X) EACH_FUNCTION_FOR_TIMING(X) EACH_FUNCTION_FOR_BATCH(X)             \
     X(cuDriverGetVersion) X(cuGetErrorName) X(cuDeviceGetCount) X(cuDeviceGetUuid_v2)              \
     X(cuPointerGetAttribute) X(cuMemGetAddressRange_v2)
 // clang-format on
@@ -30,8 +33,8 @@ extern struct driver {
 
 bool driver_is_initialised(void);
 void driver_load(void);
-/* One that `submit` needs, or NULL. */
-const char *driver_find_missing_function(void);
+/* One that the feature needs, or NULL. */
+const char *driver_find_missing_function(enum apex_feature feature);
 bool driver_can_time_kernels(void);
 /* NULL if there is none. */
 CUcontext current_context(void);

@@ -144,8 +144,8 @@ COLD void kernel_learn_parameters(void *handle) {
         count < 0 ? NULL : malloc(sizeof *parameters + (size_t)count * sizeof *sizes);
     if (!parameters)
         return;
-    *parameters =
-        (struct parameters){(uint32_t)count, 0, may_have_cluster_size(handle, is_function)};
+    *parameters = (struct parameters){(uint32_t)count, 0, is_function,
+                                      may_have_cluster_size(handle, is_function)};
     for (int i = 0; i < count; i++) {
         parameters->sizes[i] = sizes[i];
         parameters->stored_bytes += (uint32_t)(sizeof(void *) + round_up(sizes[i], sizeof(word)));

@@ -21,6 +21,7 @@ struct family {
 
 struct parameters {
     uint32_t count, stored_bytes;
+    bool is_function;      /* rather than a CUkernel */
     bool has_cluster_size; /* so not every grid is valid */
     uint32_t sizes[];
 };

@@ -26,12 +26,6 @@ static inline bool is_time_to_time(void) {
     return true;
 }
 
-struct queued_launch {
-    struct operation operation;
-    struct launch_copy copy;
-    char storage[];
-};
-
 static int run_launch(struct operation *operation) {
     return call_sampled(operation->entry, ((struct queued_launch *)operation)->copy.args);
 }
@@ -70,6 +64,12 @@ static inline enum apex_reason try_to_queue(struct entry *entry, const word *arg
         return reason;
     launch_copy(&queued->copy, queued->storage, entry->kind == CLASS_launch ? args : NULL, launch,
                 kernel->parameters);
+    queued->stream = lane.stream;
+    queued->value_bytes =
+        kernel->parameters->stored_bytes - kernel->parameters->count * (uint32_t)sizeof(void *);
+    queued->is_function = kernel->parameters->is_function;
+    if (!launch->extra && !launch->config.numAttrs)
+        queued->operation.batch_key = shape.key;
     kernel->family->last_use = queue_commit(&queued->operation, entry, run_launch, start);
     struct apex_record record = record_of(launch, kernel, lane.stream, start);
     judge_deferred(start);
@@ -199,36 +199,20 @@ static inline int launch_kernel(struct entry *entry, const word *args,
     return CUDA_SUCCESS;
 }
 
-/* cuLaunchKernel and cuLaunchCooperativeKernel share their first ten arguments. */
-static inline struct launch read_launch(const word *args) {
-    return (struct launch){.function = as_pointer(args[0]),
-                           .config = {.gridDimX = (unsigned)args[1],
-                                      .gridDimY = (unsigned)args[2],
-                                      .gridDimZ = (unsigned)args[3],
-                                      .blockDimX = (unsigned)args[4],
-                                      .blockDimY = (unsigned)args[5],
-                                      .blockDimZ = (unsigned)args[6],
-                                      .sharedMemBytes = (unsigned)args[7],
-                                      .hStream = as_pointer(args[8])},
-                           .parameters = as_pointer(args[9])};
-}
-
 FLATTEN int on_launch(struct entry *entry, word *args) {
-    struct launch launch = read_launch(args);
-    launch.extra = as_pointer(args[10]);
+    struct launch launch = launch_read_plain(args, true);
     return launch_kernel(entry, args, &launch);
 }
 
 FLATTEN int on_launch_ex(struct entry *entry, word *args) {
-    const CUlaunchConfig *config = as_pointer(args[0]);
-    if (unlikely(!config))
+    if (unlikely(!args[0]))
         return on_barrier(entry, args);
-    struct launch launch = {as_pointer(args[1]), *config, as_pointer(args[2]), as_pointer(args[3])};
+    struct launch launch = launch_read_extended(args);
     return launch_kernel(entry, args, &launch);
 }
 
 int on_launch_cooperative(struct entry *entry, word *args) {
-    struct launch launch = read_launch(args);
+    struct launch launch = launch_read_plain(args, false);
     struct lane lane = {current_context(), stream_of(entry, args)};
     lock();
     return launch_inline(entry, args, &launch, lane,

@@ -2,8 +2,8 @@
 #ifndef APEX_LAUNCH_H
 #define APEX_LAUNCH_H
 
+#include "core/queue.h"
 #include "driver/kernels.h"
-#include "loader/stubs.h"
 
 struct launch {
     CUfunction function;
@@ -22,6 +22,41 @@ struct launch_copy {
         };
     };
 };
+
+struct queued_launch {
+    struct operation operation;
+    CUstream stream;
+    uint32_t value_bytes; /* the parameters' values lie together, from the first one on */
+    bool is_function;
+    struct launch_copy copy;
+    char storage[];
+};
+
+/* cuLaunchKernel; without `extra`, cuLaunchCooperativeKernel. */
+static inline struct launch launch_read_plain(const word *args, bool has_extra) {
+    return (struct launch){.function = as_pointer(args[0]),
+                           .config = {.gridDimX = (unsigned)args[1],
+                                      .gridDimY = (unsigned)args[2],
+                                      .gridDimZ = (unsigned)args[3],
+                                      .blockDimX = (unsigned)args[4],
+                                      .blockDimY = (unsigned)args[5],
+                                      .blockDimZ = (unsigned)args[6],
+                                      .sharedMemBytes = (unsigned)args[7],
+                                      .hStream = as_pointer(args[8])},
+                           .parameters = as_pointer(args[PLAIN_PARAMETERS]),
+                           .extra = has_extra ? as_pointer(args[PLAIN_PARAMETERS + 1]) : NULL};
+}
+
+static inline struct launch launch_read_extended(const word *args) {
+    return (struct launch){as_pointer(args[1]), *(const CUlaunchConfig *)as_pointer(args[0]),
+                           as_pointer(args[EXTENDED_PARAMETERS]),
+                           as_pointer(args[EXTENDED_PARAMETERS + 1])};
+}
+
+static inline struct launch launch_read(const struct entry *entry, const word *args) {
+    return entry->kind == CLASS_launch_ex ? launch_read_extended(args)
+                                          : launch_read_plain(args, true);
+}
 
 struct shape {
     word key; /* 0 if the launch must never be queued */

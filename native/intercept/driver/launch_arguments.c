@@ -126,13 +126,16 @@ static void **copy_parameters(char *storage, const struct launch *launch,
     char *value = (char *)(pointers + parameters->count);
     for (uint32_t i = 0; i < parameters->count; i++) {
         uint32_t size = parameters->sizes[i];
-        /* Constant sizes become single moves. */
-        if (size == sizeof(uint64_t))
+        /* Constant sizes become single moves. Padding is zeroed so that batches can compare. */
+        if (size == sizeof(uint64_t)) {
             memcpy(value, launch->parameters[i], sizeof(uint64_t));
-        else if (size == sizeof(uint32_t))
+        } else if (size == sizeof(uint32_t)) {
+            memset(value, 0, sizeof(word));
             memcpy(value, launch->parameters[i], sizeof(uint32_t));
-        else
+        } else if (size) {
+            memset(value + round_up(size, sizeof(word)) - sizeof(word), 0, sizeof(word));
             memcpy(value, launch->parameters[i], size);
+        }
         pointers[i] = value;
         value += round_up(size, sizeof(word));
     }

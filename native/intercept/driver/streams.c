@@ -1,5 +1,6 @@
 #include "driver/streams.h"
 
+#include "batch/batch.h"
 #include "core/gate.h"
 #include "core/lock.h"
 #include "core/map.h"
@@ -96,6 +97,7 @@ int on_stream_destroy(struct entry *entry, word *args) {
     lock();
     map_remove(&lanes, (word)stream);
     captures_stream_gone(stream);
+    batch_note_stream_destroyed();
     unlock();
     return call_barrier(entry, args, ORDER(AFTER_NOTHING));
 }

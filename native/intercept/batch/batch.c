@@ -1,0 +1,186 @@
+/* Chains are found by the first few launches of the backlog. Each ends where another begins, or
+ * where it would itself begin again, so that a loop needs few of them. */
+#include "batch/batch.h"
+
+#include <stdlib.h>
+
+#include "batch/chain.h"
+#include "core/call.h"
+#include "core/gate.h"
+#include "core/lock.h"
+#include "core/segment.h"
+#include "core/time.h"
+
+enum { PREFIX = 6, MIN_LENGTH = 12, SHORT_LENGTH = 24, LONG_LENGTH = 128 };
+static const size_t MAX_LENGTHS[] = {LONG_LENGTH, SHORT_LENGTH};
+enum { MAX_NODES = 8192, MAX_STARTS = 16384, SIGHTINGS_TO_TRY = 3 };
+
+/* Building is paid for out of credit: a part of what repeated launches would have saved in a
+ * graph, and of what they do save. In nanoseconds a launch. */
+enum { BUILD_COST = 7000, CREDIT_FOR_MISS = 700, CREDIT_FOR_HIT = 500, MAX_CREDIT = 20000000 };
+/* Batched kernels cannot be timed, so now and then a chain's worth runs singly. */
+enum { MICROSECONDS_BETWEEN_PAUSES = 100000 };
+
+struct start {
+    struct {
+        struct chain *chain;
+        word candidate; /* the hash of the sequence last seen from here */
+        uint32_t sightings, next_try;
+    } sizes[COUNT_OF(MAX_LENGTHS)];
+};
+
+struct backlog {
+    uint64_t next, tail;
+    size_t count;
+    struct queued_launch *launches[LONG_LENGTH + PREFIX];
+    uint64_t ends[LONG_LENGTH + PREFIX];
+};
+
+static struct spinlock cache_lock;
+static struct map starts;
+static size_t node_count, launches_to_skip;
+static uint64_t credit, streams_destroyed, next_pause;
+
+void batch_note_stream_destroyed(void) { ADD(streams_destroyed, 1); }
+
+static bool destroy_start(word value, void *unused) {
+    (void)unused;
+    struct start *start = as_pointer(value);
+    for (size_t i = 0; i < COUNT_OF(start->sizes); i++)
+        chain_destroy(start->sizes[i].chain);
+    free(start);
+    return true;
+}
+
+static void drop_graphs(void) {
+    map_remove_if(&starts, destroy_start, NULL);
+    node_count = 0;
+}
+
+void batch_drop_graphs(void) {
+    spin_lock(&cache_lock);
+    drop_graphs();
+    spin_unlock(&cache_lock);
+}
+
+/* Whether the backlog begins with that many launches that can be batched. */
+static bool gather(struct backlog *backlog, size_t count) {
+    while (backlog->count < count && backlog->next < backlog->tail) {
+        struct operation *operation = queue_operation_at(backlog->next);
+        if (operation->run && !operation->batch_key)
+            break;
+        backlog->next += operation->bytes;
+        if (operation->run) {
+            backlog->ends[backlog->count] = backlog->next;
+            backlog->launches[backlog->count++] = (struct queued_launch *)operation;
+        }
+    }
+    return backlog->count >= count;
+}
+
+static word hash_of(struct queued_launch *const *launches, size_t count) {
+    word hash = hash_add(PEEK(streams_destroyed), (word)launches[0]->stream << 16);
+    for (size_t i = 0; i < count; i++)
+        hash = hash_add(hash, launches[i]->operation.batch_key);
+    return hash;
+}
+
+static size_t choose_length(const struct backlog *backlog, const struct start *own, size_t size) {
+    for (size_t length = MAX_LENGTHS[size]; length >= larger(MIN_LENGTH, MAX_LENGTHS[size] / 4);
+         length--) {
+        const struct start *next =
+            as_pointer(map_get(&starts, hash_of(backlog->launches + length, PREFIX)));
+        if (next == own || (next && next->sizes[size].chain))
+            return length;
+    }
+    return MAX_LENGTHS[size];
+}
+
+static void give_up(const char *step) { step_aside(APEX_BATCH, APEX_GRAPH_REFUSED, step); }
+
+static void consider_building(struct backlog *backlog, struct start *start, size_t size) {
+    __typeof__(start->sizes[0]) *slot = &start->sizes[size];
+    if (++slot->sightings < larger(SIGHTINGS_TO_TRY, slot->next_try) ||
+        credit < MAX_LENGTHS[size] * BUILD_COST)
+        return;
+    /* Looking this far ahead is costly, so a start that leads nowhere is tried ever less often. */
+    slot->next_try = slot->sightings + 1 + slot->sightings / 8;
+    if (!gather(backlog, MAX_LENGTHS[size] + PREFIX))
+        return;
+    size_t length = choose_length(backlog, start, size);
+    word sequence = hash_of(backlog->launches, length);
+    if (sequence != slot->candidate) {
+        slot->candidate = sequence;
+        return;
+    }
+    credit -= length * BUILD_COST;
+    node_count += length;
+    slot->chain = chain_build(backlog->launches, length);
+    if (!slot->chain)
+        give_up("building");
+}
+
+static struct chain *find_chain(struct backlog *backlog) {
+    if (node_count > MAX_NODES || starts.count > MAX_STARTS)
+        drop_graphs();
+    word key = hash_of(backlog->launches, PREFIX);
+    struct start *start = as_pointer(map_get(&starts, key));
+    if (!start) {
+        map_create_object(&starts, key, sizeof *start);
+        return NULL;
+    }
+    for (size_t size = 0; size < COUNT_OF(start->sizes); size++) {
+        if (!start->sizes[size].chain)
+            consider_building(backlog, start, size);
+        struct chain *chain = start->sizes[size].chain;
+        if (chain && gather(backlog, chain_length(chain)) && chain_fits(chain, backlog->launches))
+            return chain;
+    }
+    credit = smaller(credit + CREDIT_FOR_MISS, MAX_CREDIT);
+    return NULL;
+}
+
+static struct batch launch_chain(struct chain *chain, const struct backlog *backlog) {
+    size_t length = chain_length(chain);
+    uint64_t now = ticks_now();
+    if (now > next_pause) {
+        launches_to_skip = next_pause ? length - 1 : 0;
+        next_pause = now + ticks_in_microseconds(MICROSECONDS_BETWEEN_PAUSES);
+        return (struct batch){0};
+    }
+    if (!chain_launch(chain, backlog->launches)) {
+        give_up("launching");
+        return (struct batch){0};
+    }
+    credit = smaller(credit + length * CREDIT_FOR_HIT, MAX_CREDIT);
+    ADD(segment->counters.launches_batched, length);
+    return (struct batch){backlog->ends[length - 1], (uint32_t)length};
+}
+
+struct batch batch_submit(uint64_t head, uint64_t tail) {
+    struct batch batch = {0};
+    if (launches_to_skip) {
+        launches_to_skip--;
+        return batch;
+    }
+    struct backlog backlog;
+    backlog.next = head;
+    backlog.tail = tail;
+    backlog.count = 0;
+    if (tail - head < MIN_LENGTH * sizeof(struct queued_launch) || self.holds_lock ||
+        has_stepped_aside(APEX_BATCH) || !gather(&backlog, MIN_LENGTH) ||
+        !spin_try_lock(&cache_lock))
+        return batch;
+    struct chain *chain = find_chain(&backlog);
+    if (chain)
+        batch = launch_chain(chain, &backlog);
+    spin_unlock(&cache_lock);
+    return batch;
+}
+
+/* A graph's kernels would not inherit the stream's cache policy or memory domain. */
+int on_stream_attribute(struct entry *entry, word *args) {
+    if (!has_stepped_aside(APEX_BATCH))
+        step_aside(APEX_BATCH, APEX_UNUSUAL_CALL, "a stream has attributes of its own");
+    return on_stream_work(entry, args);
+}

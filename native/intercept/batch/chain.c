@@ -1,0 +1,112 @@
+#include "batch/chain.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "driver/driver.h"
+
+struct chain {
+    CUgraph graph; /* kept, as its nodes name those of the executable */
+    CUgraphExec executable;
+    size_t length;
+    struct link {
+        CUgraphNode node;
+        word shape;
+        /* What the executable holds now. */
+        unsigned grid[3];
+        uint32_t value_bytes;
+        char *values;
+    } links[];
+};
+
+static CUDA_KERNEL_NODE_PARAMS node_of(const struct queued_launch *queued) {
+    struct launch launch = launch_read(queued->operation.entry, queued->copy.args);
+    const CUlaunchConfig *config = &launch.config;
+    return (CUDA_KERNEL_NODE_PARAMS){.func = queued->is_function ? launch.function : NULL,
+                                     .kern = queued->is_function ? NULL : (CUkernel)launch.function,
+                                     .gridDimX = config->gridDimX,
+                                     .gridDimY = config->gridDimY,
+                                     .gridDimZ = config->gridDimZ,
+                                     .blockDimX = config->blockDimX,
+                                     .blockDimY = config->blockDimY,
+                                     .blockDimZ = config->blockDimZ,
+                                     .sharedMemBytes = config->sharedMemBytes,
+                                     .kernelParams = launch.parameters};
+}
+
+static bool holds(const struct link *link, const CUDA_KERNEL_NODE_PARAMS *node) {
+    return link->grid[0] == node->gridDimX && link->grid[1] == node->gridDimY &&
+           link->grid[2] == node->gridDimZ &&
+           (!node->kernelParams ||
+            memcmp(link->values, node->kernelParams[0], link->value_bytes) == 0);
+}
+
+static void note_held(struct link *link, const CUDA_KERNEL_NODE_PARAMS *node) {
+    link->grid[0] = node->gridDimX;
+    link->grid[1] = node->gridDimY;
+    link->grid[2] = node->gridDimZ;
+    if (node->kernelParams)
+        memcpy(link->values, node->kernelParams[0], link->value_bytes);
+}
+
+void chain_destroy(struct chain *chain) {
+    if (!chain)
+        return;
+    if (chain->executable)
+        driver.cuGraphExecDestroy(chain->executable);
+    if (chain->graph)
+        driver.cuGraphDestroy(chain->graph);
+    free(chain);
+}
+
+struct chain *chain_build(struct queued_launch *const *launches, size_t count) {
+    size_t bytes = sizeof(struct chain) + count * sizeof(struct link);
+    for (size_t i = 0; i < count; i++)
+        bytes += launches[i]->value_bytes;
+    struct chain *chain = calloc(1, bytes);
+    if (!chain)
+        return NULL;
+    chain->length = count;
+    char *values = (char *)&chain->links[count];
+    CUresult result = driver.cuGraphCreate(&chain->graph, 0);
+    for (size_t i = 0; i < count && result == CUDA_SUCCESS; i++) {
+        struct link *link = &chain->links[i];
+        *link = (struct link){.shape = launches[i]->operation.batch_key,
+                              .value_bytes = launches[i]->value_bytes,
+                              .values = values};
+        values += link->value_bytes;
+        CUDA_KERNEL_NODE_PARAMS node = node_of(launches[i]);
+        note_held(link, &node);
+        result = driver.cuGraphAddKernelNode_v2(&link->node, chain->graph,
+                                                i ? &link[-1].node : NULL, i ? 1 : 0, &node);
+    }
+    if (result == CUDA_SUCCESS &&
+        driver.cuGraphInstantiateWithFlags(&chain->executable, chain->graph, 0) == CUDA_SUCCESS)
+        return chain;
+    chain_destroy(chain);
+    return NULL;
+}
+
+size_t chain_length(const struct chain *chain) { return chain->length; }
+
+bool chain_fits(const struct chain *chain, struct queued_launch *const *launches) {
+    for (size_t i = 0; i < chain->length; i++)
+        if (chain->links[i].shape != launches[i]->operation.batch_key)
+            return false;
+    return true;
+}
+
+/* A change affects later launches of the executable only, so earlier ones may still be running. */
+bool chain_launch(struct chain *chain, struct queued_launch *const *launches) {
+    for (size_t i = 0; i < chain->length; i++) {
+        struct link *link = &chain->links[i];
+        CUDA_KERNEL_NODE_PARAMS node = node_of(launches[i]);
+        if (holds(link, &node))
+            continue;
+        if (driver.cuGraphExecKernelNodeSetParams_v2(chain->executable, link->node, &node) !=
+            CUDA_SUCCESS)
+            return false;
+        note_held(link, &node);
+    }
+    return driver.cuGraphLaunch(chain->executable, launches[0]->stream) == CUDA_SUCCESS;
+}

@@ -1,0 +1,18 @@
+/* A chain of kernel nodes, launched again and again with new arguments. */
+#ifndef APEX_CHAIN_H
+#define APEX_CHAIN_H
+
+#include "driver/launch.h"
+
+struct chain;
+
+/* NULL on any failure. */
+struct chain *chain_build(struct queued_launch *const *launches, size_t count);
+void chain_destroy(struct chain *chain);
+size_t chain_length(const struct chain *chain);
+/* `launches` has the chain's length. */
+bool chain_fits(const struct chain *chain, struct queued_launch *const *launches);
+/* False if nothing was launched. */
+bool chain_launch(struct chain *chain, struct queued_launch *const *launches);
+
+#endif
