@@ -60,7 +60,9 @@ def build_shim(output: Path, flags: Sequence[str]) -> None:
         sources = [*sorted(source.rglob("*.[cS]")), *shared]
         own = [f"-I{source}", f"-I{generated}", f"-Wl,--version-script={generated}/exports.map"]
         # Whole-program inlining keeps the launch path short across files.
-        link_library(output / "libapex.so", sources, [*own, *(flags or ["-flto=auto"])])
+        # Vector loads of arguments that were just stored word by word would stall it.
+        fastest = ["-flto=auto", "-fno-tree-vectorize"]
+        link_library(output / "libapex.so", sources, [*own, *(flags or fastest)])
 
 
 def build_simulator(output: Path, flags: Sequence[str]) -> None:

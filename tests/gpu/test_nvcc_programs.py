@@ -53,3 +53,15 @@ def test_invalid_launches_return_the_same_errors(runner):
 def test_cublas_state_changed_behind_queued_calls(runner):
     outcome = runner.same_bits_under_lag(compiled(runner, "blas_state.cu", *cublas_flags()))
     assert outcome.report["blas_deferred"] > 0, outcome.account()
+
+
+@pytest.mark.parametrize("cudart", ["static", "shared"])
+def test_device_reset(runner, cudart):
+    program = compiled(runner, "device_reset.cu", "-cudart", cudart, "-lcuda")
+    runner.same_bits_under_lag(program, {"APEX_LAG_US": "20"}).assert_deferred(0.9)
+
+
+def test_batched_launches(runner):
+    program = compiled(runner, "batching.cu")
+    outcome = runner.same_bits_under_lag(program, {"APEX_SUBMIT": "always"})
+    assert outcome.report["launches_batched"] > outcome.report["launches"] / 2, outcome.account()

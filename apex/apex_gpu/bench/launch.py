@@ -10,7 +10,7 @@ from apex_gpu.bench.workspace import Workspace
 from apex_gpu.intervals import Interval, mean_interval
 
 # Each pattern and, in turns, how long APEX gets to judge it before the timing starts.
-PATTERNS = {"bursts": 6, "sustained": 2, "synchronized": 3}
+PATTERNS = {"bursts": 6, "sustained": 2, "changing": 1, "synchronized": 3}
 ADDED_COST_TURNS = 2
 
 

@@ -17,12 +17,13 @@ enum { BURST = 256, BLOCK = 32, SHORT_JOB_LAUNCHES = 400, MAX_SAMPLES = 1 << 18 
 #endif
 
 static const char ptx[] = ".version 7.0\n.target sm_52\n.address_size 64\n"
-                          ".visible .entry count(.param .u64 counter)\n{\n"
+                          ".visible .entry count(.param .u64 counter, .param .u32 term)\n{\n"
                           "    .reg .u64 %rd<2>;\n"
-                          "    .reg .u32 %r<2>;\n"
+                          "    .reg .u32 %r<3>;\n"
                           "    ld.param.u64 %rd1, [counter];\n"
                           "    ld.global.u32 %r1, [%rd1];\n"
-                          "    add.u32 %r1, %r1, 1;\n"
+                          "    ld.param.u32 %r2, [term];\n"
+                          "    mad.lo.u32 %r1, %r1, 5, %r2;\n"
                           "    st.global.u32 [%rd1], %r1;\n"
                           "    ret;\n}\n";
 
@@ -33,7 +34,7 @@ static void *driver, *kernel;
 static launch_function launch_kernel;
 static int (*context_synchronize)(void);
 static uint64_t counter;
-static uint32_t launched;
+static uint32_t launched, expected, term = 1, term_step;
 static double samples[MAX_SAMPLES], other_samples[MAX_SAMPLES];
 
 static void fail(const char *what, int code) {
@@ -72,9 +73,12 @@ static double median(double *values, size_t count) {
 }
 
 static void launch_through(launch_function function, int count) {
-    void *arguments[] = {&counter};
-    for (int i = 0; i < count; i++)
+    void *arguments[] = {&counter, &term};
+    for (int i = 0; i < count; i++) {
         check(function(kernel, 1, 1, 1, 1, 1, 1, 0, NULL, arguments, NULL), "cuLaunchKernel");
+        expected = expected * 5 + term;
+        term += term_step;
+    }
     launched += (uint32_t)count;
 }
 
@@ -86,13 +90,13 @@ static double timed_launches(launch_function function, int count) {
 
 static void synchronize(void) { check(context_synchronize(), "cuCtxSynchronize"); }
 
-/* Every kernel adds one, so a lost or repeated launch shows. */
+/* The host repeats the kernels' arithmetic, so a lost, repeated or stale launch shows. */
 static uint32_t checked_count(void) {
-    uint32_t count = 0;
-    CALL(cuMemcpyDtoH_v2, (void *, uint64_t, size_t), &count, counter, sizeof count);
-    if (count != launched)
-        fail("the kernels that ran are not those launched", (int)(count - launched));
-    return count;
+    uint32_t result = 0;
+    CALL(cuMemcpyDtoH_v2, (void *, uint64_t, size_t), &result, counter, sizeof result);
+    if (result != expected)
+        fail("the kernels that ran are not those launched", -1);
+    return launched;
 }
 
 static void set_up(void) {
@@ -135,14 +139,16 @@ static void bursts(double seconds) {
            median(other_samples, wholes));
 }
 
-static void sustained(double seconds) {
+static void sustained(double seconds, const char *figure, uint32_t step) {
+    term_step = step;
     uint32_t before = launched;
     double start = now();
     do
         launch_through(launch_kernel, BURST);
     while (now() < start + seconds);
     synchronize();
-    printf("{\"sustained\": %g}\n", (now() - start) / (launched - before));
+    term_step = 0;
+    printf("{\"%s\": %g}\n", figure, (now() - start) / (launched - before));
 }
 
 static void synchronized(double seconds) {
@@ -210,7 +216,9 @@ int main(void) {
         else if (strstr(line, "bursts"))
             bursts(seconds);
         else if (strstr(line, "sustained"))
-            sustained(seconds);
+            sustained(seconds, "sustained", 0);
+        else if (strstr(line, "changing"))
+            sustained(seconds, "changing", 2);
         else if (strstr(line, "synchronized"))
             synchronized(seconds);
         else if (strstr(line, "added"))

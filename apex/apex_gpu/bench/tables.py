@@ -111,7 +111,7 @@ def _over(text: object, programs: object, total: int) -> str:
 def launch_lines(results: dict[str, LaunchResult]) -> Iterator[str]:
     yield ""
     yield "cuLaunchKernel, with the share of launches deferred"
-    heading = ["", "median call", "mean call", "sustained", "launch + synchronize"]
+    heading = ["", "median call", "mean call", "sustained", "new arguments", "launch + synchronize"]
     rows = []
     for name, result in results.items():
         if not result.error:
@@ -120,13 +120,15 @@ def launch_lines(results: dict[str, LaunchResult]) -> Iterator[str]:
                 ("median_call", "bursts"),
                 ("mean_call", ""),
                 ("sustained", "sustained"),
+                ("changing", "changing"),
                 ("launch_then_synchronize", "synchronized"),
             ):
                 share = cell(result.share_deferred.get(pattern), lambda each: f" ({each:.0%})")
                 row.append(f"{medians[figure_name] * 1e9:,.0f} ns{share}")
             rows.append(row)
     yield from columns(heading, rows)
-    yield "  calls are timed in bursts of 256; sustained is the time for each kernel, GPU included"
+    yield "  calls are timed in bursts of 256; sustained is the time for each kernel, GPU included;"
+    yield "  new arguments is the same with every launch's arguments different"
     for name, result in results.items():
         if result.error:
             yield f"  {name} FAILED: {result.error}"

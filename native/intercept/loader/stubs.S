@@ -110,13 +110,14 @@ end route_read
 /* Calls dispatch(entry, arguments) with the register and stack arguments in one array. */
 function route_around
     open_frame (8 * MAX_WORDS)
-    mov ENTRY_WORDS(%r11), %ecx
-    sub $6, %ecx
-    jle 2f
-1:  mov 8(%rbp, %rcx, 8), %rax
-    mov %rax, 40(%rsp, %rcx, 8)
-    dec %ecx
-    jnz 1b
+    .set copied, 6
+    .rept MAX_WORDS - 6
+    cmpl $copied, ENTRY_WORDS(%r11)
+    jbe 2f
+    mov 8 * (copied - 4)(%rbp), %rax
+    mov %rax, 8 * copied(%rsp)
+    .set copied, copied + 1
+    .endr
 2:  mov %r11, %rdi
     mov %rsp, %rsi
     call dispatch
