@@ -28,13 +28,15 @@ static void unexport(const struct entry *entry) {
     ElfW(Sym) *symbol = NULL;
     if (!dladdr1(entry->address, &info, (void **)&symbol, RTLD_DL_SYMENT) || !symbol)
         return;
-    char *field = (char *)&symbol->st_value;
-    char *page = field - (uintptr_t)field % (uintptr_t)getpagesize();
+    char *start = (char *)symbol;
+    char *page = start - (uintptr_t)start % (uintptr_t)getpagesize();
+    size_t size = (size_t)(start - page) + sizeof *symbol;
     /* Executable as well, since some linkers put code on the same page. */
-    if (mprotect(page, 1, PROT_READ | PROT_WRITE | PROT_EXEC) != 0)
+    if (mprotect(page, size, PROT_READ | PROT_WRITE | PROT_EXEC) != 0)
         return;
     symbol->st_value = 0;
-    mprotect(page, 1, PROT_READ | PROT_EXEC);
+    symbol->st_shndx = SHN_UNDEF;
+    mprotect(page, size, PROT_READ | PROT_EXEC);
 }
 
 __attribute__((constructor(102))) static void hide_missing_functions(void) {

@@ -1,0 +1,2 @@
+/* Stands in for CUPTI: only the call matters. */
+int cuptiSubscribe(void) { return 0; }

@@ -1,0 +1,241 @@
+/* A random, correctly synchronized program of driver calls, some of them invalid. It prints every
+ * return code and its memory, which depend on the seed alone.
+ *
+ * A lane is a context's streams and the memory that they work on. Lanes run side by side, and
+ * pass from thread to thread between rounds with their work still in flight. */
+#include "gpu.h"
+
+enum { LANES = 3, ROUNDS = 4, CALLS = 150, STREAMS = 4, WORDS = 32, LARGE_SHARED = 60000 };
+enum { NON_BLOCKING, BLOCKING, LEGACY, PER_THREAD };
+
+static struct lane {
+    struct gpu gpu;
+    CUfunction step_struct;
+    CUstream streams[STREAMS];
+    int current;
+    CUevent event;
+    uint64_t random;
+    FILE *log;
+    char *text;
+    size_t text_size;
+} lanes[LANES];
+
+static pthread_barrier_t round_end;
+
+static unsigned pick(struct lane *lane, unsigned choices) {
+    lane->random = lane->random * 6364136223846793005U + 1442695040888963407U;
+    return (unsigned)(lane->random >> 33) % choices;
+}
+
+#define LOG(call) fprintf(lane->log, "%d:%d ", __LINE__, call)
+
+static CUdeviceptr some_word(struct lane *lane) { return lane->gpu.buffer + 4 * pick(lane, WORDS); }
+
+static void launch(struct lane *lane) {
+    CUdeviceptr words = some_word(lane);
+    uint32_t value = pick(lane, 1000);
+    unsigned block = pick(lane, 30) ? 1U << 5 * pick(lane, 2) : 2000;
+    unsigned shared = pick(lane, 5) ? 0 : LARGE_SHARED, grid = pick(lane, 30) != 0;
+    void *parameters[] = {&words, &value};
+    CUlaunchAttribute attribute = {.id = pick(lane, 8) ? CU_LAUNCH_ATTRIBUTE_PRIORITY
+                                                       : CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW};
+    CUlaunchConfig config = {grid, 1, 1, block, 1, 1, shared, lane->gpu.stream, &attribute, 1};
+    if (pick(lane, 4))
+        LOG(cuLaunchKernel(lane->gpu.step, grid, 1, 1, block, 1, 1, shared, lane->gpu.stream,
+                           pick(lane, 30) ? parameters : NULL, NULL));
+    else
+        LOG(cuLaunchKernelEx(&config, lane->gpu.step, parameters, NULL));
+}
+
+static void launch_struct(struct lane *lane) {
+    uint8_t small = (uint8_t)pick(lane, 256);
+    struct step_struct large = {.word = lane->gpu.word, .value = pick(lane, 1000)};
+    LOG(cuLaunchKernel(lane->step_struct, 1, 1, 1, 1, 1, 1, 0, lane->gpu.stream,
+                       (void *[]){&small, &large}, NULL));
+}
+
+static void fill(struct lane *lane) {
+    CUdeviceptr target = some_word(lane) + (pick(lane, 10) == 0);
+    size_t count = pick(lane, 10) ? pick(lane, 2) : BUFFER_WORDS + 1;
+    LOG(cuMemsetD32Async(target, pick(lane, 1000), count, lane->gpu.stream));
+}
+
+static void copy(struct lane *lane) {
+    CUdeviceptr target = some_word(lane), source = some_word(lane);
+    LOG(cuMemcpyDtoDAsync(target, source, pick(lane, 10) ? 4 : 4096, lane->gpu.stream));
+}
+
+static void upload(struct lane *lane) {
+    uint32_t value = pick(lane, 1000);
+    LOG(cuMemcpyAsync(some_word(lane), (CUdeviceptr)&value, sizeof value, lane->gpu.stream));
+}
+
+static void download(struct lane *lane) {
+    uint32_t words[BUFFER_WORDS], hash = 0;
+    LOG(cuMemcpyDtoHAsync(words, lane->gpu.buffer, sizeof words, lane->gpu.stream));
+    for (int i = 0; i < BUFFER_WORDS; i++)
+        hash = 33 * hash + words[i];
+    fprintf(lane->log, "memory %x\n", hash);
+}
+
+static void wait_on_host(struct lane *lane) {
+    unsigned way = pick(lane, 5);
+    CUresult result;
+    LOG(cuEventRecord(lane->event, lane->gpu.stream));
+    do
+        result = way == 0   ? cuStreamSynchronize(lane->gpu.stream)
+                 : way == 1 ? cuCtxSynchronize()
+                 : way == 2 ? cuEventSynchronize(lane->event)
+                 : way == 3 ? cuEventQuery(lane->event)
+                            : cuStreamQuery(lane->gpu.stream);
+    while (result == CUDA_ERROR_NOT_READY && usleep(50) == 0);
+    fprintf(lane->log, "%d word %x\n", result, *lane->gpu.word);
+}
+
+static void move_to(struct lane *lane, int next) {
+    bool is_implicit = lane->current != NON_BLOCKING && next != NON_BLOCKING &&
+                       (lane->current == LEGACY || next == LEGACY);
+    if (!is_implicit) {
+        CUevent event;
+        LOG(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+        LOG(cuEventRecord(event, lane->gpu.stream));
+        LOG(cuStreamWaitEvent(lane->streams[next], event, 0));
+        LOG(cuEventDestroy(event));
+    }
+    lane->current = next;
+    lane->gpu.stream = lane->streams[next];
+}
+
+static void change_stream(struct lane *lane) { move_to(lane, (int)pick(lane, STREAMS)); }
+
+static void replace_stream(struct lane *lane) {
+    move_to(lane, NON_BLOCKING);
+    LOG(cuStreamDestroy(lane->streams[BLOCKING]));
+    LOG(cuStreamCreate(&lane->streams[BLOCKING], 0));
+}
+
+static void change_attribute(struct lane *lane) {
+    const int limits[] = {0, LARGE_SHARED, LARGE_SHARED, 1 << 20};
+    const CUfunction_attribute attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+    int limit;
+    LOG(cuFuncSetAttribute(lane->gpu.step, attribute, limits[pick(lane, COUNT(limits))]));
+    LOG(cuFuncGetAttribute(&limit, attribute, lane->gpu.step));
+    fprintf(lane->log, "limit %d ", limit);
+}
+
+static void reload_module(struct lane *lane) {
+    struct gpu *gpu = &lane->gpu;
+    LOG(cuModuleUnload(gpu->module));
+    LOG(cuModuleLoadData(&gpu->module, kernels_text()));
+    for (unsigned i = pick(lane, 2), end = i + 2; i < end; i++)
+        LOG(i % 2 ? cuModuleGetFunction(&gpu->step, gpu->module, "step")
+                  : cuModuleGetFunction(&lane->step_struct, gpu->module, "step_struct"));
+}
+
+static void move_memory(struct lane *lane) {
+    const size_t bytes = 4 * BUFFER_WORDS;
+    bool is_async = pick(lane, 2);
+    CUdeviceptr moved;
+    LOG(is_async ? cuMemAllocAsync(&moved, bytes, lane->gpu.stream) : cuMemAlloc(&moved, bytes));
+    LOG(cuMemcpyDtoDAsync(moved, lane->gpu.buffer, bytes, lane->gpu.stream));
+    LOG(is_async ? cuMemFreeAsync(lane->gpu.buffer, lane->gpu.stream)
+                 : cuMemFree(lane->gpu.buffer));
+    lane->gpu.buffer = moved;
+}
+
+static void step_on_host(void *word) { *(uint32_t *)word = 17 * *(uint32_t *)word + 1; }
+
+static void call_host(struct lane *lane) {
+    LOG(cuLaunchHostFunc(lane->gpu.stream, step_on_host, lane->gpu.word));
+}
+
+static void use_bad_handles(struct lane *lane) {
+    void *bad = &lane->random;
+    LOG(cuLaunchKernel(bad, 1, 1, 1, 1, 1, 1, 0, lane->gpu.stream, NULL, NULL));
+    LOG(cuMemsetD8Async(lane->gpu.buffer, 0, 1, bad));
+    LOG(cuEventRecord(bad, lane->gpu.stream));
+    LOG(cuStreamQuery(bad));
+    LOG(cuMemFree(lane->gpu.buffer + 4));
+}
+
+static void replay_a_capture(struct lane *lane) {
+    CUgraph graph;
+    CUgraphExec executable;
+    move_to(lane, NON_BLOCKING);
+    LOG(cuStreamBeginCapture(lane->gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    launch(lane);
+    copy(lane);
+    launch_struct(lane);
+    LOG(cuStreamEndCapture(lane->gpu.stream, &graph));
+    LOG(cuGraphInstantiate(&executable, graph, 0));
+    for (int i = 0; i < 2; i++) {
+        launch(lane);
+        LOG(cuGraphLaunch(executable, lane->gpu.stream));
+    }
+    LOG(cuGraphExecDestroy(executable));
+    LOG(cuGraphDestroy(graph));
+}
+
+static void make_a_call(struct lane *lane) {
+    static const struct {
+        void (*make)(struct lane *);
+        unsigned weight;
+    } calls[] = {
+        {launch, 90},        {launch_struct, 45},   {fill, 12},         {copy, 12},
+        {upload, 3},         {download, 4},         {wait_on_host, 7},  {change_stream, 10},
+        {replace_stream, 2}, {change_attribute, 8}, {reload_module, 1}, {move_memory, 2},
+        {call_host, 1},      {use_bad_handles, 3}};
+    for (unsigned i = 0, ticket = pick(lane, 200);; ticket -= calls[i++].weight)
+        if (ticket < calls[i].weight)
+            return calls[i].make(lane);
+}
+
+static void run_rounds(void *first_lane) {
+    for (intptr_t round = 0; round < ROUNDS; round++) {
+        struct lane *lane = &lanes[((intptr_t)first_lane + round) % LANES];
+        OK(cuCtxSetCurrent(lane->gpu.context));
+        for (int i = 0; i < CALLS; i++)
+            make_a_call(lane);
+        download(lane);
+        if (lane->current == PER_THREAD)
+            move_to(lane, LEGACY);
+        for (int i = 0; i < 3; i++)
+            launch_struct(lane);
+        pthread_barrier_wait(&round_end);
+        /* Alone, as other threads' calls would spoil a capture. */
+        if (first_lane == NULL)
+            replay_a_capture(lane);
+        pthread_barrier_wait(&round_end);
+    }
+}
+
+SCENE(calls) {
+    pthread_t threads[LANES];
+    for (int i = 0; i < LANES; i++) {
+        struct lane *lane = &lanes[i];
+        *lane = (struct lane){.gpu = open_gpu(i / 2),
+                              .random = (uint64_t)atoi(arguments[0]) * LANES + i};
+        lane->log = open_memstream(&lane->text, &lane->text_size);
+        lane->streams[NON_BLOCKING] = lane->gpu.stream;
+        lane->streams[PER_THREAD] = CU_STREAM_PER_THREAD;
+        OK(cuStreamCreate(&lane->streams[BLOCKING], 0));
+        OK(cuEventCreate(&lane->event, 0));
+        OK(cuModuleGetFunction(&lane->step_struct, lane->gpu.module, "step_struct"));
+        OK(cuMemsetD32Async(lane->gpu.buffer, 1, BUFFER_WORDS, lane->gpu.stream));
+    }
+    /* Lets a shim that judges for itself begin to defer. */
+    for (int i = 0; i < 20000 && own_segment() && !COUNTER(counters.launches_deferred); i++)
+        OK(launch_empty(&lanes[LANES - 1].gpu));
+    OK(pthread_barrier_init(&round_end, NULL, LANES));
+    for (intptr_t i = 0; i < LANES; i++)
+        threads[i] = start_thread(run_rounds, (void *)i);
+    for (int i = 0; i < LANES; i++)
+        OK(pthread_join(threads[i], NULL));
+    for (struct lane *lane = lanes; lane < lanes + LANES; lane++) {
+        OK(cuCtxSetCurrent(lane->gpu.context));
+        download(lane);
+        wait_on_host(lane);
+        fclose(lane->log);
+        puts(lane->text);
+    }
+}

@@ -1,0 +1,24 @@
+"""Every CASE in programs/: it passes plain, and under the shim with the same output."""
+
+import re
+
+import pytest
+
+from shim.harness import PROGRAMS
+
+CASES = {
+    f"{source.stem}.{name}": dict(re.findall(r'"(\w+)=([^"]*)"', settings))
+    for source in sorted(PROGRAMS.glob("*.c"))
+    for name, settings in re.findall(r"^CASE\((\w+)([^)]*)\)", source.read_text(), re.MULTILINE)
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_case(run_each_build, case):
+    run, variables = run_each_build, CASES[case]
+    if run.build.sanitize and "UNSANITIZED" in variables:
+        pytest.skip("the sanitizers cannot run with RTLD_DEEPBIND or under a tracer")
+    plain = run(case, mode="plain", **variables)
+    assert run(case, mode="always", **variables).stdout == plain.stdout
+    # Long enough that work is still held at the next call, on a busy machine too.
+    assert run(case, mode="lag", **{"APEX_LAG_US": 1500, **variables}).stdout == plain.stdout

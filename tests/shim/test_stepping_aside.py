@@ -1,0 +1,69 @@
+"""A queued operation that fails, `apex off`, and programs that deferring cannot help."""
+
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from apex_gpu.ring.segment import Segment
+
+
+def test_a_failed_queued_launch_stops_its_context(run_each_build):
+    result = run_each_build(
+        "errors.a_queued_launch_fails",
+        mode="lag",
+        silent=False,
+        APEX_SIM_DEVICES=2,
+        APEX_SIM_FAIL="cuLaunchKernel:4:701",
+    )
+    [line] = result.stderr.splitlines()
+    assert "cuLaunchKernel" in line and "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES" in line
+    assert result.state.features["submit"].reason == "failed"
+
+
+def test_switching_off_a_live_process(run):
+    process = run.start("ring.pauses", mode="lag")
+    assert process.stdout.readline() == "here\n"
+    [path] = run.segment_paths()
+    Segment(path).switch_off()
+    assert run.finish(process).state.inline_launches["switched_off"] == 8
+
+
+def test_a_short_program_starts_no_thread(run):
+    state = run("ring.a_short_program", mode="default").state
+    assert state.inline_launches == {"few_launches": 401}
+
+
+def test_one_core_starts_no_thread(run):
+    state = run("ring.one_core", mode="default").state
+    assert state.counters["launches_deferred"] == 0
+
+
+# Each of these programs runs until the shim reaches the verdict, however long that takes.
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="deferring needs two cores")
+class TestVerdicts:
+    def test_a_launch_bound_loop_is_deferred(self, run):
+        assert run("ring.launch_bound", mode="default").state.counters["launches_deferred"]
+
+    def test_a_sync_after_each_launch_is_not(self, run):
+        assert run("ring.a_sync_after_each", mode="default").state.inline_launches["frequent_waits"]
+
+    def test_a_gpu_bound_loop_is_not(self, run):
+        assert run("ring.gpu_bound", mode="default").state.inline_launches["gpu_bound"]
+
+
+def test_the_submit_thread_sleeps_when_idle(run):
+    process = run.start("ring.pauses")
+    assert process.stdout.readline() == "here\n"
+    tasks = Path(f"/proc/{process.pid}/task").iterdir()
+    [thread] = [task for task in tasks if (task / "comm").read_text() == "apex-submit\n"]
+
+    def switches():
+        status = (thread / "status").read_text()
+        return "State:\tS" in status and status[status.index("voluntary_ctxt") :]
+
+    # A thread that spun would never sleep, and one that polled would keep being switched in.
+    while not (before := switches()) or time.sleep(0.2) or switches() != before:
+        assert process.poll() is None
+    run.finish(process)
