@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-
 from apex_gpu._reader import lib
+
 from apex_gpu.ring.layout import DEFERRED, Kind
 from apex_gpu.ring.segment import Segment
 

@@ -65,7 +65,7 @@ CUresult cuInit(unsigned flags) {
     this_process = board_join();
     driver_phase = DRIVER_RUNNING;
     pthread_atfork(driver_lock, driver_unlock, disown_in_child);
-    atexit(shut_down);
+    (void)atexit(shut_down);
     engine_start();
     return CUDA_SUCCESS;
 }
@@ -96,7 +96,7 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
     ENTER(cuDeviceGetName, 2000);
     REQUIRE_VALUE(name && size > 0);
     TRY(device_check(device));
-    snprintf(name, (size_t)size, DEVICE_NAME);
+    (void)snprintf(name, (size_t)size, DEVICE_NAME);
     return CUDA_SUCCESS;
 }
 
@@ -104,7 +104,7 @@ CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice device) {
     ENTER(cuDeviceGetPCIBusId, 4010);
     REQUIRE_VALUE(id && size > 0);
     TRY(device_check(device));
-    snprintf(id, (size_t)size, PCI_BUS_ID_FORMAT, FIRST_PCI_BUS + cards[device]);
+    (void)snprintf(id, (size_t)size, PCI_BUS_ID_FORMAT, FIRST_PCI_BUS + cards[device]);
     return CUDA_SUCCESS;
 }
 

@@ -180,9 +180,7 @@ struct allocation {
     bool freed; /* by the program, though queued work may still use it */
 };
 
-static inline void *host_pointer(CUdeviceptr address) {
-    return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
-}
+static inline void *host_pointer(CUdeviceptr address) { return (void *)(uintptr_t)address; }
 
 /* The result is valid until the lock is next given up. */
 struct allocation *memory_find(CUdeviceptr address);

@@ -194,7 +194,7 @@ static void start_thread(const char *name, void (*turn)(void)) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     if (pthread_create(&thread, NULL, repeat, (void *)turn) != 0) {
-        fputs("simulated driver: cannot start a thread\n", stderr);
+        (void)fputs("simulated driver: cannot start a thread\n", stderr);
         abort();
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);

@@ -91,8 +91,8 @@ CUresult cuIpcGetEventHandle(CUipcEventHandle *handle, CUevent event) {
     TRY(find(event));
     REQUIRE_VALUE(handle && event->shared);
     *handle = (CUipcEventHandle){};
-    snprintf(handle->reserved, sizeof handle->reserved, "/proc/%d/fd/%d", getpid(),
-             event->shared_file);
+    (void)snprintf(handle->reserved, sizeof handle->reserved, "/proc/%d/fd/%d", getpid(),
+                   event->shared_file);
     return CUDA_SUCCESS;
 }
 

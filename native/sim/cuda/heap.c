@@ -8,7 +8,7 @@
 static void *checked(void *memory) {
     if (memory)
         return memory;
-    fputs("simulated driver: out of host memory\n", stderr);
+    (void)fputs("simulated driver: out of host memory\n", stderr);
     abort();
 }
 

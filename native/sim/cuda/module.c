@@ -64,9 +64,9 @@ static CUresult compile(const char *image, struct jit_options options,
     void **log = option(options, CU_JIT_ERROR_LOG_BUFFER);
     void **log_size = option(options, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
     if (log && *log && log_size)
-        snprintf(*log, (unsigned)(uintptr_t)*log_size, "%s", message);
+        (void)snprintf(*log, (unsigned)(uintptr_t)*log_size, "%s", message);
     else
-        fprintf(stderr, "simulated driver: %s\n", message);
+        (void)fprintf(stderr, "simulated driver: %s\n", message);
     return is_binary ? CUDA_ERROR_NO_BINARY_FOR_GPU : CUDA_ERROR_INVALID_PTX;
 }
 
@@ -123,7 +123,7 @@ CUresult cuModuleLoad(CUmodule *module, const char *path) {
                           ? CUDA_ERROR_INVALID_IMAGE
                           : load_module(module, text, (struct jit_options){});
     free(text);
-    fclose(file);
+    (void)fclose(file);
     return result;
 }
 

@@ -15,10 +15,12 @@ struct pool {
     size_t first_free; /* no slot before this one is free */
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and declarators
 #define POOL(type, capacity)                                                                       \
     {(char *)(type[capacity]){}, (bool[capacity]){}, sizeof(type), capacity, 0, 0}
 #define FOR_EACH(type, item, pool)                                                                 \
     for (type *item = pool_next(pool, NULL); item; item = pool_next(pool, item))
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* Returns a zeroed item, or NULL when the pool is full. */
 void *pool_take(struct pool *pool);

@@ -14,7 +14,7 @@ extern struct entry *end_of_entries[] __asm__("__stop_sim_entries")
     __attribute__((visibility("hidden")));
 
 #define FOR_EACH_ENTRY(slot)                                                                       \
-    for (struct entry **slot = first_entry; (slot) < end_of_entries; (slot)++)
+    for (struct entry * *(slot) = first_entry; (slot) < end_of_entries; (slot)++)
 
 static bool is_missing(const struct entry *entry) {
     if (!settings.extra_function && strcmp(entry->symbol, "cuFutureFill") == 0)
@@ -32,6 +32,7 @@ static void unexport(const struct entry *entry) {
     char *page = start - (uintptr_t)start % (uintptr_t)getpagesize();
     size_t size = (size_t)(start - page) + sizeof *symbol;
     /* Executable as well, since some linkers put code on the same page. */
+    // NOLINTNEXTLINE(clang-analyzer-security.MmapWriteExec)
     if (mprotect(page, size, PROT_READ | PROT_WRITE | PROT_EXEC) != 0)
         return;
     symbol->st_value = 0;

@@ -34,7 +34,8 @@ static CUresult copy(CUdeviceptr target, enum side target_side, CUdeviceptr sour
         TRY(capture_forbid_stream(stream));
     struct operation operation = {
         .kind = OPERATION_COPY,
-        .memory = {target, source, bytes, to == PAGEABLE, from == PAGEABLE},
+        .memory = {target, source, bytes, .pageable_target = to == PAGEABLE,
+                   .pageable_source = from == PAGEABLE},
     };
     bool wait = to == PAGEABLE || (to != ON_DEVICE && from != ON_DEVICE) ||
                 (timing == SYNC && (to != ON_DEVICE || from != ON_DEVICE));

@@ -163,6 +163,7 @@ uint64_t evaluate(const struct instruction *instruction, enum opcode opcode, uin
                   uint64_t c) {
     struct type type = instruction->type;
     uint64_t window = (uint64_t)instruction->space << SPACE_SHIFT;
+    unsigned half = type.bits / 2U % 64;
     // clang-format off
     switch (opcode) {
     case OP_MOV: return extended(a, type);
@@ -172,7 +173,7 @@ uint64_t evaluate(const struct instruction *instruction, enum opcode opcode, uin
     case OP_SETP: return compare(instruction, a, b, c);
     case OP_CVT: return convert(instruction, a);
     case OP_CVTA: return instruction->to_space ? a - window : a + window;
-    case OP_PACK: return truncated(a, type.bits / 2) | truncated(b, type.bits / 2) << type.bits / 2;
+    case OP_PACK: return truncated(a, half) | truncated(b, half) << half;
     default: break;
     }
     // clang-format on

@@ -11,8 +11,8 @@ void fail(struct parser *parser, struct token token, const char *problem) {
     char quoted[QUOTED_BYTES + 1] = "";
     for (size_t i = 0; i < token.length && i < QUOTED_BYTES; i++)
         quoted[i] = isprint((unsigned char)token.text[i]) ? token.text[i] : '?';
-    snprintf(parser->message, PTX_MESSAGE_BYTES, "PTX line %d: %s '%s'", token.line, problem,
-             token.length ? quoted : "end of text");
+    (void)snprintf(parser->message, PTX_MESSAGE_BYTES, "PTX line %d: %s '%s'", token.line, problem,
+                   token.length ? quoted : "end of text");
     longjmp(parser->failure, 1);
 }
 
@@ -68,7 +68,7 @@ void expect(struct parser *parser, const char *text) {
     char problem[QUOTED_BYTES];
     if (accept(parser, text))
         return;
-    snprintf(problem, sizeof problem, "expected '%s' but found", text);
+    (void)snprintf(problem, sizeof problem, "expected '%s' but found", text);
     fail(parser, parser->token, problem);
 }
 

@@ -136,7 +136,7 @@ static char *global_memory(struct ptx_run *run, uint64_t address, size_t bytes) 
         *range = run->find_range(address);
         valid = ptx_range_holds(*range, address, bytes);
     }
-    return valid ? (char *)(uintptr_t)address : NULL; // NOLINT(performance-no-int-to-ptr)
+    return valid ? (char *)(uintptr_t)address : NULL;
 }
 
 static char *within(char *memory, size_t size, uint64_t offset, size_t bytes) {
