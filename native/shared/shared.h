@@ -5,6 +5,7 @@
 #include <stddef.h>
 
 #include "layout.h"
+#include "pool_policy.h"
 
 /* vocabulary.c. Names are stable, as reports store them. All return NULL when out of range. */
 const char *apex_feature_name(unsigned feature);
