@@ -22,6 +22,7 @@ enum { BUILD_COST = 7000, CREDIT_FOR_MISS = 700, CREDIT_FOR_HIT = 500, MAX_CREDI
 enum { MICROSECONDS_BETWEEN_PAUSES = 100000 };
 
 struct start {
+    CUcontext context;
     struct {
         struct chain *chain;
         word candidate; /* the hash of the sequence last seen from here */
@@ -43,23 +44,22 @@ static uint64_t credit, streams_destroyed, next_pause;
 
 void batch_note_stream_destroyed(void) { ADD(streams_destroyed, 1); }
 
-static bool destroy_start(word value, void *unused) {
-    (void)unused;
+static bool destroy_if_in(word value, void *context) {
     struct start *start = as_pointer(value);
-    for (size_t i = 0; i < COUNT_OF(start->sizes); i++)
+    if (context && start->context != context)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(start->sizes); i++) {
+        if (start->sizes[i].chain)
+            node_count -= chain_length(start->sizes[i].chain);
         chain_destroy(start->sizes[i].chain);
+    }
     free(start);
     return true;
 }
 
-static void drop_graphs(void) {
-    map_remove_if(&starts, destroy_start, NULL);
-    node_count = 0;
-}
-
-void batch_drop_graphs(void) {
+void batch_drop_graphs(CUcontext context) {
     spin_lock(&cache_lock);
-    drop_graphs();
+    map_remove_if(&starts, destroy_if_in, context);
     spin_unlock(&cache_lock);
 }
 
@@ -114,19 +114,22 @@ static void consider_building(struct backlog *backlog, struct start *start, size
         return;
     }
     credit -= length * BUILD_COST;
-    node_count += length;
     slot->chain = chain_build(backlog->launches, length);
-    if (!slot->chain)
+    if (slot->chain)
+        node_count += length;
+    else
         give_up("building");
 }
 
 static struct chain *find_chain(struct backlog *backlog) {
     if (node_count > MAX_NODES || starts.count > MAX_STARTS)
-        drop_graphs();
+        map_remove_if(&starts, destroy_if_in, NULL);
     word key = hash_of(backlog->launches, PREFIX);
     struct start *start = as_pointer(map_get(&starts, key));
     if (!start) {
-        map_create_object(&starts, key, sizeof *start);
+        start = map_create_object(&starts, key, sizeof *start);
+        if (start)
+            start->context = backlog->launches[0]->operation.context;
         return NULL;
     }
     for (size_t size = 0; size < COUNT_OF(start->sizes); size++) {
@@ -172,10 +175,9 @@ struct batch batch_submit(uint64_t head, uint64_t tail) {
         !spin_try_lock(&cache_lock))
         return batch;
     struct chain *chain = find_chain(&backlog);
-    if (chain)
-        batch = launch_chain(chain, &backlog);
+    /* The launch may block, and its chain is safe meanwhile: its context has work queued. */
     spin_unlock(&cache_lock);
-    return batch;
+    return chain ? launch_chain(chain, &backlog) : batch;
 }
 
 /* A graph's kernels would not inherit the stream's cache policy or memory domain. */

@@ -12,8 +12,8 @@ struct batch {
 /* From whichever thread is submitting, with the context current. Submits the launches from `head`
  * on, or nothing. */
 struct batch batch_submit(uint64_t head, uint64_t tail);
-/* Before modules or contexts go away. The queue must be empty. */
-void batch_drop_graphs(void);
+/* Before a context's kernels go away; NULL stands for all. None of its work may be queued. */
+void batch_drop_graphs(CUcontext context);
 /* A graph's launches run one after another, so it must not pass to a stream's successor. */
 void batch_note_stream_destroyed(void);
 

@@ -48,7 +48,16 @@ void process_drain_first_at_exit(void) {
         ADD(registered, 1);
 }
 
+/* The child should not inherit a lock that only the submit thread, which it lacks, could free.
+ * Another library's fork handler may have stopped that thread, so this does not insist. */
+static void before_fork(void) {
+    if (process_is_running() && !self.is_submitting && !self.holds_lock)
+        queue_wait_unless_stuck(queue_tail(), STUCK_MICROSECONDS);
+}
+
 static void start(void) {
+    /* Registered after the driver's own, so that it runs before. */
+    pthread_atfork(before_fork, NULL, NULL);
     time_calibrate();
     gate_start();
     judge_start();
@@ -95,12 +104,6 @@ int on_init(struct entry *entry, word *args) {
     return result;
 }
 
-/* The child should not inherit a lock that only the submit thread, which it lacks, could free. */
-static void before_fork(void) {
-    if (process_is_running() && !self.is_submitting && !self.holds_lock)
-        drain_for(ORDER(AFTER_NOTHING));
-}
-
 static void in_forked_child(void) {
     entries_after_fork();
     state_lock = (struct spinlock){0};
@@ -113,7 +116,7 @@ static void in_forked_child(void) {
 }
 
 __attribute__((constructor)) static void at_load(void) {
-    pthread_atfork(before_fork, NULL, in_forked_child);
+    pthread_atfork(NULL, NULL, in_forked_child);
     bypass_start();
 }
 

@@ -63,12 +63,12 @@ int on_free(struct entry *entry, word *args) {
 }
 
 int on_release(struct entry *entry, word *args) {
-    struct call call = state_change_begin(entry, args, ORDER(AFTER_EVERYTHING));
+    struct call call = state_change_begin(entry, args, ORDER(AFTER_CONTEXT));
     return record_free(&call, args[0]);
 }
 
 int on_unmap(struct entry *entry, word *args) {
-    struct call call = state_change_begin(entry, args, ORDER(AFTER_EVERYTHING));
+    struct call call = state_change_begin(entry, args, ORDER(AFTER_CONTEXT));
     ranges_forget();
     return state_change_end(&call);
 }

@@ -11,7 +11,8 @@ struct request {
     void *handle;
     int *output;
     unsigned attribute;
-    int value;
+    int value, device;
+    bool has_device;
     word route; /* all that selects whose attribute this is */
 };
 
@@ -27,9 +28,11 @@ static struct request read_request(const struct entry *entry, const word *args) 
         else if (*letter == 'v')
             request.value = (int)*args;
         else
-            request.route = hash_add(request.route, (unsigned)*args);
+            request.device = (int)*args;
+        request.has_device |= *letter == 'd';
     }
-    request.route = hash_add(request.route, (word)request.handle);
+    request.route =
+        hash_add(hash_add(request.route, (word)request.handle), (unsigned)request.device);
     return request;
 }
 
@@ -98,8 +101,17 @@ static void note_set(struct family *family, const struct request *request, bool 
     }
 }
 
+static bool is_for_current_device(const struct request *request) {
+    CUdevice current = 0;
+    return !request->has_device || (driver.cuCtxGetDevice && !driver.cuCtxGetDevice(&current) &&
+                                    current == request->device);
+}
+
 /* A change waits for the kernel's launches; a read only for its changes. */
-static struct order order_for(const struct family *family, bool is_change) {
+static struct order order_for(const struct family *family, const struct request *request,
+                              bool is_change) {
+    if (!kernels_share_queue() && is_for_current_device(request))
+        return ORDER(AFTER_NOTHING);
     if (!family)
         return ORDER(AFTER_EVERYTHING);
     uint64_t own = is_change ? family->last_use : family->last_change;
@@ -119,7 +131,7 @@ int on_attribute_set(struct entry *entry, word *args) {
     /* Closed before the dependency is read, so that no newer launch can slip in. */
     gate_close(APEX_STATE_CHANGING);
     kernels_begin_change();
-    struct order order = order_for(family, true);
+    struct order order = order_for(family, &request, true);
     unlock();
     int result = call_inline(entry, args, order).result;
     lock();
@@ -143,12 +155,13 @@ int on_attribute_get(struct entry *entry, word *args) {
     bool may_remember = family && !family->is_shared_with_blas && !gate_reason() && request.output;
     word key = may_remember ? question_key(family, &request) : 0, answer = kernels_recall(key);
     uint64_t version = kernels_version();
-    struct order order = order_for(family, false);
-    unlock();
     if (may_remember && answer) {
+        unlock();
         *request.output = (int)(answer >> 32);
         return CUDA_SUCCESS;
     }
+    struct order order = order_for(family, &request, false);
+    unlock();
     int result = call_inline(entry, args, order).result;
     if (may_remember && result == CUDA_SUCCESS) {
         lock();
@@ -160,8 +173,9 @@ int on_attribute_get(struct entry *entry, word *args) {
 }
 
 int on_occupancy(struct entry *entry, word *args) {
-    const struct family *family = lock_family(read_request(entry, args).handle);
-    struct order order = order_for(family, false);
+    struct request request = read_request(entry, args);
+    const struct family *family = lock_family(request.handle);
+    struct order order = order_for(family, &request, false);
     unlock();
     return call_inline(entry, args, order).result;
 }

@@ -45,30 +45,30 @@ static void forget_modules(void) {
 /* NULL stands for every context. */
 static void forget_context(CUcontext context) {
     forget_modules();
-    streams_forget();
+    streams_forget(context);
     events_forget(context);
     contexts_outdate();
 }
 
-/* Undone by gate_open(APEX_STATE_CHANGING). */
-static void drain_and_drop_graphs(void) {
+/* NULL stands for every context. Undone by gate_open(APEX_STATE_CHANGING). */
+static void drain_and_drop_graphs(CUcontext context) {
     lock();
     gate_close(APEX_STATE_CHANGING);
     unlock();
-    queue_wait(queue_tail());
-    batch_drop_graphs();
+    drain_for(context ? ORDER(AFTER_CONTEXT, context) : ORDER(AFTER_EVERYTHING));
+    batch_drop_graphs(context);
 }
 
-/* state_change_begin(), for a call that may take kernels away. */
-static struct call teardown_begin(struct entry *entry, const word *args) {
-    drain_and_drop_graphs();
-    struct call call = call_inline(entry, args, ORDER(AFTER_EVERYTHING));
+/* state_change_begin(), for a call that may take a context's kernels away. */
+static struct call teardown_begin(struct entry *entry, const word *args, CUcontext context) {
+    drain_and_drop_graphs(context);
+    struct call call = call_inline(entry, args, ORDER(WITHOUT_DRAIN));
     lock();
     return call;
 }
 
 static void drain_and_forget_everything(void) {
-    drain_and_drop_graphs();
+    drain_and_drop_graphs(NULL);
     lock();
     forget_context(NULL);
     gate_open(APEX_STATE_CHANGING);
@@ -107,14 +107,17 @@ int on_unknown(struct entry *entry, word *args) {
     return failure_for(entry, args);
 }
 
-int on_unload(struct entry *entry, word *args) {
-    struct call call = teardown_begin(entry, args);
+static int unload(struct entry *entry, const word *args, CUcontext context) {
+    struct call call = teardown_begin(entry, args, context);
     forget_modules();
     return state_change_end(&call);
 }
 
+int on_unload(struct entry *entry, word *args) { return unload(entry, args, current_context()); }
+int on_library_unload(struct entry *entry, word *args) { return unload(entry, args, NULL); }
+
 int on_context_flags(struct entry *entry, word *args) {
-    struct call call = state_change_begin(entry, args, ORDER(AFTER_EVERYTHING));
+    struct call call = state_change_begin(entry, args, ORDER(AFTER_NOTHING));
     contexts_outdate();
     return state_change_end(&call);
 }
@@ -138,26 +141,31 @@ static void context_gone(CUcontext context) {
 }
 
 int on_context_destroy(struct entry *entry, word *args) {
-    struct call call = teardown_begin(entry, args);
+    struct call call = teardown_begin(entry, args, as_pointer(args[0]));
     if (call.result == CUDA_SUCCESS)
         context_gone(as_pointer(args[0]));
     return state_change_end(&call);
 }
 
 static CUcontext primary_context(word device) {
-    return as_pointer(map_get(&primary_contexts, (uint32_t)device + 1));
+    lock();
+    CUcontext context = as_pointer(map_get(&primary_contexts, (uint32_t)device + 1));
+    unlock();
+    return context;
 }
 
 int on_primary_reset(struct entry *entry, word *args) {
-    struct call call = teardown_begin(entry, args);
+    CUcontext context = primary_context(args[0]);
+    struct call call = teardown_begin(entry, args, context);
     if (call.result == CUDA_SUCCESS)
-        context_gone(primary_context(args[0]));
+        context_gone(context);
     return state_change_end(&call);
 }
 
 /* Libraries retain and release freely; only the last release destroys the context. */
 int on_primary_release(struct entry *entry, word *args) {
-    struct call call = teardown_begin(entry, args);
+    CUcontext context = primary_context(args[0]);
+    struct call call = teardown_begin(entry, args, context);
     unlock();
     unsigned flags = 0;
     int is_active = 0;
@@ -165,6 +173,6 @@ int on_primary_release(struct entry *entry, word *args) {
         driver.cuDevicePrimaryCtxGetState((CUdevice)args[0], &flags, &is_active);
     lock();
     if (call.result == CUDA_SUCCESS && !is_active)
-        context_gone(primary_context(args[0]));
+        context_gone(context);
     return state_change_end(&call);
 }

@@ -70,7 +70,7 @@ int on_graph_host_node(struct entry *entry, word *args) {
 }
 
 int on_graph_node(struct entry *entry, word *args) {
-    int result = on_barrier(entry, args);
+    int result = on_graph_kernel(entry, args);
     const CUgraphNodeParams *node = as_pointer(args[entry->function->arity - 1]);
     if (result == CUDA_SUCCESS && node->type == CU_GRAPH_NODE_TYPE_HOST)
         step_aside(APEX_SUBMIT, APEX_HOST_NODES, "");

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/lock.h"
+#include "core/queue.h"
 #include "core/trace.h"
 #include "driver/captures.h"
 #include "driver/driver.h"
@@ -11,7 +12,7 @@
 enum { MAX_REMEMBERED = 1 << 19, MAX_PARAMETERS = 1024 };
 
 static struct map kernels, families, remembered;
-static uint64_t version = 1, states_made, last_change;
+static uint64_t version = 1, states_made, last_change, forgotten_at;
 static unsigned changes_under_way;
 static bool changes_overlapped;
 
@@ -27,7 +28,12 @@ void kernels_remember(word key, word value) {
 
 uint64_t kernels_version(void) { return changes_under_way ? 0 : version; }
 void kernels_begin_change(void) { changes_overlapped = changes_under_way++ > 0; }
-uint64_t kernels_last_change(void) { return last_change; }
+bool kernels_share_queue(void) { return queue_lane().context == current_context(); }
+
+uint64_t kernels_last_change(const struct family *family) {
+    uint64_t position = family ? family->last_change : last_change;
+    return queue_is_pending(position) && kernels_share_queue() ? position : 0;
+}
 
 void family_note_queued_change(struct family *family, uint64_t position) {
     last_change = family->last_use = family->last_change = position;
@@ -63,6 +69,7 @@ void kernels_forget(void) {
     map_remove_if(&kernels, free_kernel, NULL);
     map_free_objects(&families);
     map_clear(&remembered);
+    forgotten_at = queue_tail();
     version++;
 }
 
@@ -82,8 +89,11 @@ static struct family *family_named(const char *name) {
     if (family)
         return family;
     family = map_create_object(&families, key, sizeof *family);
-    if (family)
-        family_forget_values(family);
+    if (!family)
+        return NULL;
+    family_forget_values(family);
+    /* Its launches may have been queued before it was last forgotten. */
+    family->last_use = family->last_change = forgotten_at;
     return family;
 }
 

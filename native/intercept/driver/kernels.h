@@ -46,8 +46,10 @@ void kernels_begin_change(void);
 /* Whether no other change overlapped. */
 bool kernels_end_change(void);
 void family_note_queued_change(struct family *family, uint64_t position);
-/* The position of the newest queued change to any kernel. */
-uint64_t kernels_last_change(void);
+/* Attributes belong to a context, so another context's queued work does not depend on them. */
+bool kernels_share_queue(void);
+/* The newest queued change that this thread must see: to one family, or to any for NULL. */
+uint64_t kernels_last_change(const struct family *family);
 void family_forget_values(struct family *family);
 /* After a change through a handle of unknown name. */
 void kernels_distrust(void);

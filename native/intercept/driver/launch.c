@@ -117,9 +117,7 @@ static void learn_shape(const struct launch *launch, struct lane lane, uint64_t 
 static uint64_t dependency_of(const struct launch *launch) {
     const struct kernel *kernel = kernel_find(launch->function);
     uint64_t position = launch->config.numAttrs ? events_last_use() : 0;
-    if (!kernel)
-        return larger(position, kernels_last_change());
-    return larger(position, kernel->family->last_change);
+    return larger(position, kernels_last_change(kernel ? kernel->family : NULL));
 }
 
 /* An untimed call has no end, and is not judged. */
@@ -219,10 +217,18 @@ int on_launch_cooperative(struct entry *entry, word *args) {
                          gate_reason() ? gate_reason() : APEX_UNUSUAL_CALL);
 }
 
+/* Checks kernels against their attributes as they are now. */
+int on_graph_kernel(struct entry *entry, word *args) {
+    lock();
+    uint64_t position = kernels_last_change(NULL);
+    unlock();
+    return call_barrier(entry, args, ORDER(AFTER_NOTHING, NULL, position));
+}
+
 int on_graph_launch(struct entry *entry, word *args) {
     lock();
     /* Its nodes may wait for events, and run kernels whose attributes are changing. */
-    uint64_t position = larger(events_last_use(), kernels_last_change());
+    uint64_t position = larger(events_last_use(), kernels_last_change(NULL));
     unlock();
     struct call call =
         call_inline(entry, args, ORDER(AFTER_STREAM, stream_of(entry, args), position));

@@ -43,7 +43,9 @@ enum apex_reason lane_reason(struct lane lane) {
     return lane.stream == CU_STREAM_PER_THREAD ? APEX_PER_THREAD_STREAM : APEX_FIRST_USE;
 }
 
-void streams_forget(void) { map_clear(&lanes); }
+static bool is_in(word value, void *context) { return !context || context_in(value) == context; }
+
+void streams_forget(CUcontext context) { map_remove_if(&lanes, is_in, context); }
 
 /* Asks the driver. Returns a value for `lanes`, or 0. */
 static word describe(CUstream stream) {

@@ -14,7 +14,8 @@ CUstream stream_of(const struct entry *entry, const word *args);
 enum apex_reason lane_reason(struct lane lane);
 /* NULL unless the stream is known. */
 CUcontext stream_context(CUstream stream);
-void streams_forget(void);
+/* NULL stands for every context. */
+void streams_forget(CUcontext context);
 
 /* These must not have it. */
 
