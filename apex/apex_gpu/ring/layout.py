@@ -11,12 +11,12 @@ from apex_gpu._reader import ffi, lib
 Records = npt.NDArray[np.void]
 
 
-def _dtype(ctype: Any) -> np.dtype[Any]:
+def dtype_of(ctype: Any) -> np.dtype[Any]:
     if ctype.kind == "struct":
         return np.dtype(
             {
                 "names": [name for name, _ in ctype.fields],
-                "formats": [_dtype(field.type) for _, field in ctype.fields],
+                "formats": [dtype_of(field.type) for _, field in ctype.fields],
                 "offsets": [field.offset for _, field in ctype.fields],
                 "itemsize": ffi.sizeof(ctype),
             }
@@ -25,11 +25,11 @@ def _dtype(ctype: Any) -> np.dtype[Any]:
         return np.dtype(str(ctype.cname).removesuffix("_t"))
     if ctype.item.cname == "char":
         return np.dtype(f"S{ctype.length}")
-    return np.dtype((_dtype(ctype.item), ctype.length))
+    return np.dtype((dtype_of(ctype.item), ctype.length))
 
 
-SEGMENT = _dtype(ffi.typeof("struct apex_segment"))
-RECORD = _dtype(ffi.typeof("struct apex_record"))
+SEGMENT = dtype_of(ffi.typeof("struct apex_segment"))
+RECORD = dtype_of(ffi.typeof("struct apex_record"))
 BUCKET_TICKS = np.array([lib.apex_bucket_ticks(bucket) for bucket in range(lib.APEX_COST_BUCKETS)])
 MAX_NAMES: int = lib.APEX_MAX_NAMES
 DEFERRED: int = lib.APEX_FLAG_DEFERRED
