@@ -5,6 +5,8 @@
 
 #include <stdint.h>
 
+#include "pool_plan.h"
+
 #define APEX_MAGIC 0x58455041
 #define APEX_LAYOUT_VERSION 1
 #define APEX_RING_RECORDS 32768
@@ -22,6 +24,10 @@ enum apex_feature {
     APEX_BATCH,
     APEX_HOST,
     APEX_MALLOC,
+    APEX_POOL,
+    APEX_COMPRESS,
+    APEX_L2,
+    APEX_SPILL,
     APEX_FEATURE_COUNT
 };
 
@@ -59,6 +65,12 @@ enum apex_reason {
     APEX_GRAPH_REFUSED,
     APEX_NO_HUGE_PAGES,
     APEX_LOW_MEMORY,
+    APEX_SHARED_DEVICE,
+    APEX_SHARED_MEMORY,
+    APEX_FATAL_ERROR,
+    APEX_UNSUPPORTED,
+    APEX_NO_HOT_BUFFER,
+    APEX_NO_GAIN,
     APEX_REASON_COUNT
 };
 
@@ -70,11 +82,12 @@ enum apex_record_kind {
     APEX_RECORD_MEMSET,     /* amount: bytes, or 0 for 2D */
     APEX_RECORD_SYNC,
     APEX_RECORD_ALLOC,   /* object: address or handle; amount: bytes */
-    APEX_RECORD_FREE,    /* object: address or handle */
+    APEX_RECORD_FREE,    /* object: address or handle; amount: bytes, where known */
     APEX_RECORD_GPU_TIME /* one sampled launch; object: stream; amount: nanoseconds on the GPU */
 };
 
-enum apex_record_flag { APEX_FLAG_DEFERRED = 1, APEX_FLAG_FAILED = 2 };
+/* A pooled allocation or free is one event of the pool's history, in the same order. */
+enum apex_record_flag { APEX_FLAG_DEFERRED = 1, APEX_FLAG_FAILED = 2, APEX_FLAG_POOLED = 4 };
 
 /* Times are in ticks: see apex_ticks() and `ticks_per_second`. */
 struct apex_record {
@@ -135,6 +148,12 @@ struct apex_counters {
     uint64_t allocated_bytes;
     uint64_t frees;
     uint64_t allocation_ticks; /* frees included */
+    uint64_t live_bytes;       /* what the program has allocated and not freed */
+    uint64_t peak_live_bytes;
+    uint64_t pool_hits;
+    uint64_t pool_misses;
+    uint64_t pool_held_bytes;
+    uint64_t pool_peak_held_bytes;
     uint64_t copies;
     uint64_t copy_ticks;
     uint64_t syncs;
@@ -145,6 +164,24 @@ struct apex_counters {
     uint64_t huge_heap_bytes;
     uint64_t devices_used; /* bit i: device_uuids[i] ran a kernel */
     uint64_t last_call_ticks;
+    uint64_t device_bytes; /* the memory of the device last allocated on */
+    uint64_t pool_devices; /* bit i: device_uuids[i] has a pool */
+    uint64_t pool_ahead;
+    uint64_t pool_ahead_hits;
+    uint64_t tensor_bytes; /* PyTorch's own figures, summed over devices */
+    uint64_t peak_tensor_bytes;
+    uint64_t tensor_reserved_bytes;
+    uint64_t compressible_bytes; /* these two are part of live_bytes */
+    uint64_t spilled_bytes;
+    uint64_t peak_compressible_bytes;
+    uint64_t peak_spilled_bytes;
+    uint64_t l2_window_bytes;
+    uint64_t oom_count; /* out-of-memory errors that the program saw; the rest are of the last */
+    uint64_t oom_ticks;
+    uint64_t oom_requested_bytes; /* 0 for a call that names no size */
+    uint64_t oom_live_bytes;
+    uint64_t oom_free_bytes;
+    uint64_t oom_tensor_bytes;
     uint64_t inline_launches[APEX_REASON_COUNT];
     /* Histograms of sampled launch calls; apex_bucket_ticks() gives each bucket's middle. */
     uint64_t deferred_cost[APEX_COST_BUCKETS];
@@ -159,7 +196,7 @@ struct apex_feature_state {
 struct apex_segment {
     struct apex_identity identity;
     struct apex_feature_state features[APEX_FEATURE_COUNT];
-    uint64_t switch_off; /* the one field that readers write */
+    uint64_t switch_off; /* readers write this and `plan` */
     struct apex_counters counters;
     uint64_t operations_queued;
     uint64_t records_written; /* record n is in ring[n % APEX_RING_RECORDS] until overwritten */
@@ -172,6 +209,7 @@ struct apex_segment {
     struct apex_name names[APEX_MAX_NAMES];
     struct apex_record ring[APEX_RING_RECORDS];
     char name_bytes[APEX_NAME_BYTES];
+    struct apex_pool_plan plan; /* written by the oracle */
 };
 
 #endif

@@ -1,10 +1,10 @@
 #include "shared.h"
 
-static const char *const feature_names[APEX_FEATURE_COUNT] = {[APEX_SUBMIT] = "submit",
-                                                              [APEX_BLAS] = "blas",
-                                                              [APEX_BATCH] = "batch",
-                                                              [APEX_HOST] = "host",
-                                                              [APEX_MALLOC] = "malloc"};
+static const char *const feature_names[APEX_FEATURE_COUNT] = {
+    [APEX_SUBMIT] = "submit",     [APEX_BLAS] = "blas",     [APEX_BATCH] = "batch",
+    [APEX_HOST] = "host",         [APEX_MALLOC] = "malloc", [APEX_POOL] = "pool",
+    [APEX_COMPRESS] = "compress", [APEX_L2] = "l2",         [APEX_SPILL] = "spill",
+};
 
 static const struct {
     const char *name, *text;
@@ -42,6 +42,12 @@ static const struct {
     [APEX_GRAPH_REFUSED] = {"graph_refused", "the driver refused a graph of these kernels"},
     [APEX_NO_HUGE_PAGES] = {"no_huge_pages", "the kernel gives no transparent huge pages"},
     [APEX_LOW_MEMORY] = {"low_memory", "too little memory is free"},
+    [APEX_SHARED_DEVICE] = {"shared_device", "another process is on the GPU"},
+    [APEX_SHARED_MEMORY] = {"shared_memory", "contexts can reach each other's memory"},
+    [APEX_FATAL_ERROR] = {"fatal_error", "the driver reported an error that ends a context"},
+    [APEX_UNSUPPORTED] = {"unsupported", "the GPU or its driver does not support it"},
+    [APEX_NO_HOT_BUFFER] = {"no_hot_buffer", "no small buffer is used by most launches"},
+    [APEX_NO_GAIN] = {"no_gain", "it measured no faster"},
 };
 
 const char *apex_feature_name(unsigned feature) {

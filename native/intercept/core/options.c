@@ -6,7 +6,10 @@
 #include <string.h>
 
 enum { DEFAULT_LAG_MICROSECONDS = 300, MAX_LAG_MICROSECONDS = 10000000 };
-enum { ON_BY_DEFAULT = 1U << APEX_SUBMIT | 1U << APEX_BLAS | 1U << APEX_BATCH | 1U << APEX_HOST };
+enum {
+    ON_BY_DEFAULT = 1U << APEX_SUBMIT | 1U << APEX_BLAS | 1U << APEX_BATCH | 1U << APEX_HOST |
+    1U << APEX_POOL
+};
 
 static struct options parsed;
 
