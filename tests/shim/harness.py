@@ -1,7 +1,7 @@
 """Compiles the test programs on demand, and runs them with or without the shim."""
 
+import ctypes
 import os
-import platform
 import re
 import subprocess
 import sys
@@ -17,6 +17,7 @@ PROGRAMS, LIBRARIES = HERE / "programs", HERE / "libraries"
 sys.path.append(str(HERE.parents[1] / "scripts"))
 import build_native  # noqa: E402
 
+LIBC, ADDR_NO_RANDOMIZE = ctypes.CDLL(None), 0x40000
 DRIVER = "libcuda.so.1"
 # A library's source, its flags and what it links to. One named NAME.so.N has versioned symbols.
 RECIPES = {
@@ -24,6 +25,7 @@ RECIPES = {
     "libfuture.so": ("plugin.c", ["-DFUTURE"], [DRIVER]),
     "libearly.so": ("early.c", [], [DRIVER]),
     "libcallback.so": ("callback.c", [], []),
+    "liblarge.so": ("large.c", [], []),
     "libcupti.so.13": ("cupti.c", [], []),
     "libcudart.so.13": ("cudart.c", [], [DRIVER]),
     "libcublasLt.so.13": ("cublas_lt.c", [], [DRIVER]),
@@ -48,6 +50,11 @@ SANITIZER_OPTIONS = {
     "ASAN_OPTIONS": "verify_asan_link_order=0",
     "TSAN_OPTIONS": "halt_on_error=1 atexit_sleep_ms=0 die_after_fork=0",
 }
+
+
+def fix_addresses():
+    """Older sanitizer runtimes crash under the address randomisation of newer kernels."""
+    LIBC.personality(ADDR_NO_RANDOMIZE)
 
 
 class Build:
@@ -126,15 +133,14 @@ class Runner:
         if mode != "plain":
             env |= {"LD_PRELOAD": str(self.build.shim), "APEX_RUN": "test", "EXPECT_SEGMENT": "1"}
         env |= MODES[mode] | variables
-        # Older sanitizer runtimes crash under the address randomisation of newer kernels.
-        prefix = ["setarch", platform.machine(), "-R"] if self.build.sanitize else []
         return subprocess.Popen(
-            [*prefix, self.build.program(program), name, *map(str, arguments)],
+            [self.build.program(program), name, *map(str, arguments)],
             env={name: str(value) for name, value in env.items() if value is not None},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            preexec_fn=fix_addresses if self.build.sanitize else None,
         )
 
     def finish(self, process, silent=True):

@@ -19,7 +19,7 @@ def test_random_program(run_each_build, seed):
             APEX_SIM_DEVICES=2,
             APEX_SIM_SEED=order,
             APEX_SIM_QUEUE_DEPTH=4 if seed % 2 else 1024,
-            APEX_LAG_US=100,
+            APEX_LAG_US=30,
         )
 
     expected = run("plain", 0).stdout

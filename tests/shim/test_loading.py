@@ -52,7 +52,8 @@ def test_exports():
     assert "cudaGetDevice@libcudart.so.13" in exports
     by_default = {name.partition("@")[0] for name in exports if name.count("@") != 1}
     assert by_default == {"dlsym", "__gmon_start__"}
-    assert all(name.startswith(("cu", "dlsym", "__gmon_start__")) for name in exports)
+    others = {name.partition("@")[0] for name in exports if not name.startswith("cu")}
+    assert others - by_default == {"pthread_cond_wait"}
 
 
 def test_it_links_to_libc_alone():

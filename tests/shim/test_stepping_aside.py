@@ -22,6 +22,12 @@ def test_a_failed_queued_launch_stops_its_context(run_each_build):
     assert result.state.features["submit"].reason == "failed"
 
 
+def test_a_failed_queued_matrix_call_stops_its_context(run):
+    result = run("blas.a_queued_product_fails", silent=False, APEX_SIM_FAIL="cuLaunchKernel:3:701")
+    [line] = result.stderr.splitlines()
+    assert "cublasSgemm" in line
+
+
 def test_switching_off_a_live_process(run):
     process = run.start("ring.pauses", mode="lag")
     assert process.stdout.readline() == "here\n"

@@ -114,12 +114,14 @@ CUresult stream_finish(CUstream stream) {
     return engine_wait(stream->context, engine_tail(stream));
 }
 
+static int clamped_priority(int priority) { return MAX(GREATEST_PRIORITY, MIN(priority, 0)); }
+
 static CUresult create(CUstream *stream, unsigned flags, int priority) {
     CUcontext context;
     TRY(context_current(&context));
     REQUIRE_VALUE(stream && flags <= CU_STREAM_NON_BLOCKING);
     TRY(stream_create(context, flags, stream));
-    (*stream)->priority = MAX(GREATEST_PRIORITY, MIN(priority, 0));
+    (*stream)->priority = clamped_priority(priority);
     return CUDA_SUCCESS;
 }
 
@@ -186,6 +188,21 @@ static CUresult get_contexts(CUstream stream, CUcontext *context, CUgreenCtx *gr
 STREAM_API(cuStreamGetCtx_v2, _ptsz, 12050,
            (CUstream stream, CUcontext *context, CUgreenCtx *green),
            get_contexts(STREAM(stream), context, green))
+
+/* The other attributes are hints, which change no result. */
+static CUresult set_attribute(CUstream stream, CUstreamAttrID id, const CUstreamAttrValue *value) {
+    TRY(stream_find(stream, &stream));
+    REQUIRE_VALUE(value && (id == CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW ||
+                            id == CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN ||
+                            id == CU_LAUNCH_ATTRIBUTE_PRIORITY));
+    if (id == CU_LAUNCH_ATTRIBUTE_PRIORITY)
+        stream->priority = clamped_priority(value->priority);
+    return CUDA_SUCCESS;
+}
+
+STREAM_API(cuStreamSetAttribute, _ptsz, 11000,
+           (CUstream stream, CUstreamAttrID id, const CUstreamAttrValue *value),
+           set_attribute(STREAM(stream), id, value))
 
 static CUresult call_host(CUstream stream, CUstream handle, CUhostFn function,
                           CUstreamCallback callback, void *data) {

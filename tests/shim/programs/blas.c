@@ -235,7 +235,7 @@ static void expect_blas_off(enum apex_reason reason) {
         BLAS_INLINE(multiply((float)round + 2));
     }
     show();
-    CHECK(!own_segment() || own_segment()->features[APEX_BLAS].reason == reason);
+    CHECK(!own_segment() || feature_reason(APEX_BLAS) == reason);
 }
 
 static void use_other_library(const char *name, bool is_deferred) {
@@ -244,7 +244,7 @@ static void use_other_library(const char *name, bool is_deferred) {
     void *library = open_library(name, 0);
     int (*create)(handle *, CUstream) = dlsym(library, "user_create");
     int (*multiply_there)(handle, float, float *, float *) = dlsym(library, "user_multiply");
-    handle other;
+    static handle other;
     OK(create(&other, gpu.stream));
     for (int round = 0; round < 3; round++) {
         OK(multiply(5));
@@ -286,6 +286,16 @@ CASE(a_linked_profiler_turns_everything_off) {
     DRAINED();
     INLINE(APEX_PROFILER, multiply(2));
     show();
+}
+
+/* The simulator fails the third launch. */
+SCENE(a_queued_product_fails) {
+    open_blas();
+    BLAS_INLINE(multiply(2));
+    BLAS_DEFERRED(multiply(3));
+    EQUAL(cuStreamSynchronize(gpu.stream), CUDA_ERROR_LAUNCH_FAILED);
+    EQUAL(multiply(4), EXECUTION_FAILED);
+    EQUAL(apexSimulatorCalls("cuLaunchKernel"), 3);
 }
 
 static handle lt;
@@ -341,6 +351,7 @@ CASE(descriptors_change_while_queued) {
         hold_work(&gpu);
         DEFERRED_AFTER(round - 1, run_plan(plan, 2, 0));
     }
+    destroy_plan(plan);
     show();
 }
 

@@ -36,20 +36,33 @@ void wait_for_success(pid_t child) {
     OK(status);
 }
 
-int count_threads(const char *prefix) {
+static int find_threads(const char *prefix, pid_t *sleeper) {
     glob_t files;
     int count = 0;
-    OK(glob("/proc/self/task/*/comm", 0, NULL, &files));
+    OK(glob("/proc/self/task/*/stat", 0, NULL, &files));
     for (size_t i = 0; i < files.gl_pathc; i++) {
-        char name[32];
+        char name[32], state;
+        pid_t thread;
         FILE *file = fopen(files.gl_pathv[i], "r");
         if (!file)
             continue;
-        count += fgets(name, sizeof name, file) && strncmp(name, prefix, strlen(prefix)) == 0;
+        if (fscanf(file, "%d (%31[^)]) %c", &thread, name, &state) == 3 &&
+            strncmp(name, prefix, strlen(prefix)) == 0) {
+            count++;
+            *sleeper = state == 'S' ? thread : *sleeper;
+        }
         fclose(file);
     }
     globfree(&files);
     return count;
+}
+
+int count_threads(const char *prefix) { return find_threads(prefix, &(pid_t){0}); }
+
+pid_t sleeping_thread(const char *prefix) {
+    pid_t sleeper = 0;
+    find_threads(prefix, &sleeper);
+    return sleeper;
 }
 
 void meet_test(void) {

@@ -34,6 +34,8 @@ void in_thread(void (*run)(void *), void *data);
 void wait_for_success(pid_t child);
 /* How many threads have a name that starts so. */
 int count_threads(const char *prefix);
+/* One such thread that is asleep now, or 0. */
+pid_t sleeping_thread(const char *prefix);
 /* Tells the test that this point is reached, and waits for its answer. */
 void meet_test(void);
 

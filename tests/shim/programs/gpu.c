@@ -93,3 +93,7 @@ const struct apex_segment *own_segment(void) {
 __attribute__((no_sanitize("thread"))) uint64_t read_counter(size_t offset) {
     return own_segment() ? *(volatile uint64_t *)((char *)segment + offset) : 0;
 }
+
+__attribute__((no_sanitize("thread"))) enum apex_reason feature_reason(enum apex_feature feature) {
+    return *(const volatile uint32_t *)&own_segment()->features[feature].reason;
+}

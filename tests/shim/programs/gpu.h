@@ -49,6 +49,7 @@ uint64_t apexSimulatorCalls(const char *name);
 /* NULL in a plain run. */
 const struct apex_segment *own_segment(void);
 uint64_t read_counter(size_t offset);
+enum apex_reason feature_reason(enum apex_feature feature);
 #define COUNTER(field) read_counter(offsetof(struct apex_segment, field))
 
 /* Makes a call that must succeed and, under the shim, must add `change` to a counter. */

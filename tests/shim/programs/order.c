@@ -120,6 +120,13 @@ CASE(each_context_keeps_its_own_legacy_stream, "APEX_SIM_DEVICES=2") {
     }
 }
 
+CASE(other_stream_work_drains_first) {
+    struct gpu gpu = open_gpu(0);
+    hold_work(&gpu);
+    NOT_QUEUED(cuStreamWriteValue32(gpu.stream, (CUdeviceptr)gpu.word, gpu.expected = 7, 0));
+    verify(&gpu);
+}
+
 CASE(a_free_waits_for_queued_work) {
     struct gpu gpu = open_gpu(0);
     OK(cuMemsetD32Async(gpu.buffer, 0, BUFFER_WORDS, gpu.stream));

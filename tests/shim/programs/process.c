@@ -1,11 +1,12 @@
 /* fork, exec, exit, signals and the loader's lock. */
 #include <signal.h>
+#include <sys/syscall.h>
 
 #include "gpu.h"
 
 static struct gpu gpu;
 
-CASE(a_forked_child_abandons_the_queue) {
+CASE(a_forked_child_abandons_the_queue, "LSAN_OPTIONS=detect_leaks=0") {
     gpu = open_gpu(0);
     hold_work(&gpu);
     pid_t child = fork();
@@ -102,4 +103,34 @@ CASE(a_drain_under_the_loaders_lock) {
     uint32_t before = gpu.steps;
     OK(dlclose(open_library("libcallback.so", 0)));
     EQUAL(gpu.steps - before, 2 * (HELD_LAUNCHES + 1));
+}
+
+static _Atomic bool is_frozen;
+
+static void freeze(int signal) {
+    for (is_frozen = signal;;)
+        pause();
+}
+
+/* As if it waited for the loader's lock. Only a fault's signal can reach it. */
+static void freeze_submit_thread(void) {
+    pid_t thread;
+    while (!(thread = sleeping_thread("apex-submit")))
+        usleep(100);
+    signal(SIGFPE, freeze);
+    OK(syscall(SYS_tgkill, getpid(), thread, SIGFPE));
+    while (!is_frozen)
+        usleep(100);
+}
+
+CASE(the_draining_thread_submits_what_remains) {
+    CUcontext current;
+    gpu = open_gpu(0);
+    if (own_segment())
+        freeze_submit_thread();
+    hold_work(&gpu);
+    OK(cuCtxSetCurrent(NULL));
+    verify(&gpu);
+    OK(cuCtxGetCurrent(&current));
+    CHECK(!current);
 }

@@ -54,6 +54,16 @@ static void launch_struct(struct lane *lane) {
                        (void *[]){&small, &large}, NULL));
 }
 
+/* Long and regular enough to be batched. */
+static void launch_a_loop(struct lane *lane) {
+    for (int i = 0; i < 100; i++) {
+        CUdeviceptr word = some_word(lane);
+        launch_struct(lane);
+        LOG(cuLaunchKernel(lane->gpu.step, 1, 1, 1, 1, 1, 1, 0, lane->gpu.stream,
+                           (void *[]){&word, &i}, NULL));
+    }
+}
+
 static void fill(struct lane *lane) {
     CUdeviceptr target = some_word(lane) + (pick(lane, 10) == 0);
     size_t count = pick(lane, 10) ? pick(lane, 2) : BUFFER_WORDS + 1;
@@ -181,10 +191,10 @@ static void make_a_call(struct lane *lane) {
         void (*make)(struct lane *);
         unsigned weight;
     } calls[] = {
-        {launch, 90},        {launch_struct, 45},   {fill, 12},         {copy, 12},
-        {upload, 3},         {download, 4},         {wait_on_host, 7},  {change_stream, 10},
-        {replace_stream, 2}, {change_attribute, 8}, {reload_module, 1}, {move_memory, 2},
-        {call_host, 1},      {use_bad_handles, 3}};
+        {launch, 89},        {launch_a_loop, 1},  {launch_struct, 45},   {fill, 12},
+        {copy, 12},          {upload, 3},         {download, 4},         {wait_on_host, 7},
+        {change_stream, 10}, {replace_stream, 2}, {change_attribute, 8}, {reload_module, 1},
+        {move_memory, 2},    {call_host, 1},      {use_bad_handles, 3}};
     for (unsigned i = 0, ticket = pick(lane, 200);; ticket -= calls[i++].weight)
         if (ticket < calls[i].weight)
             return calls[i].make(lane);
