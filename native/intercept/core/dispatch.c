@@ -36,7 +36,13 @@ static COLD int dispatch_slowly(struct entry *entry, word *args) {
     return entry->handle(entry, args);
 }
 
+/* The stub's own load of the target orders the entry's fields, but TSan cannot see assembly. */
+static void acquire_entry(const struct entry *entry) {
+    (void)__atomic_load_n(&entry->target, __ATOMIC_ACQUIRE);
+}
+
 USED_BY_STUBS int dispatch(struct entry *entry, word *args) {
+    acquire_entry(entry);
     /* A thread has a slot only in a running process. */
     if (unlikely(!self.slot || self.trial || self.holds_lock || self.is_submitting))
         return dispatch_slowly(entry, args);
@@ -47,6 +53,7 @@ static int return_failure(void) { return PEEK(failure_error); }
 
 /* For functions whose signature is not known. Returns where to jump. */
 USED_BY_STUBS void *dispatch_before(struct entry *entry, word *registers) {
+    acquire_entry(entry);
     if (self.is_submitting)
         matmul_note_queued_call(entry);
     if (self.is_submitting || self.holds_lock || process_is_forked() ||

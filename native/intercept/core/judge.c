@@ -13,6 +13,7 @@
 enum { FIRST_OPERATIONS = 2048 }; /* a shorter program cannot repay a thread */
 /* A run this long between barriers frees the caller even when the driver sets the pace. */
 enum { LONG_RUN = 128 };
+enum { LOSING_WINDOWS = 3 };
 
 /* In microseconds. */
 enum {
@@ -56,6 +57,7 @@ static struct {
 static struct {
     double time, operations, drains, work, blocked;
     double time_in_mode, gain;
+    unsigned losing_windows; /* in a row */
 } evidence;
 
 static enum apex_reason verdict = APEX_FEW_LAUNCHES;
@@ -169,6 +171,8 @@ static uint64_t close_window(uint64_t now) {
         evidence.blocked * kept + (double)(window.blocked + costs.blocked - before.blocked);
     evidence.time_in_mode = evidence.time_in_mode * kept + (double)time;
     evidence.gain = evidence.gain * kept + gain;
+    bool has_lost = gain < 0 && window.deferred < LONG_RUN * window.drains;
+    evidence.losing_windows = has_lost ? evidence.losing_windows + 1 : 0;
     before = costs;
     operations_ever += window.operations;
     window = (struct window){.start = now};
@@ -200,7 +204,8 @@ static enum apex_reason weigh_gain(uint64_t now) {
         return verdict;
     double needed = (is_deferring ? GAIN_TO_GO_ON : GAIN_TO_START) * evidence.time_in_mode;
     bool pays = evidence.gain > needed || evidence.operations > LONG_RUN * (evidence.drains + 1);
-    return pays ? APEX_ACTIVE : APEX_FREQUENT_WAITS;
+    /* A large gain fades too slowly to show that the program has changed. */
+    return pays && evidence.losing_windows < LOSING_WINDOWS ? APEX_ACTIVE : APEX_FREQUENT_WAITS;
 }
 
 static void change_verdict(enum apex_reason next, uint64_t now) {
@@ -212,8 +217,10 @@ static void change_verdict(enum apex_reason next, uint64_t now) {
         retry_delay = larger(retry_delay, ticks_in_microseconds(FIRST_RETRY));
         retry_after = now + retry_delay;
     }
-    if (verdict == APEX_ACTIVE || next == APEX_ACTIVE)
-        evidence.time_in_mode = evidence.gain = 0;
+    if (verdict == APEX_ACTIVE || next == APEX_ACTIVE) {
+        evidence.time_in_mode = evidence.gain = evidence.operations = evidence.drains = 0;
+        evidence.losing_windows = 0;
+    }
     verdict = next;
     verdict_time = now;
     gate_judge(next);

@@ -79,7 +79,7 @@ static struct sampler *sampler_for(CUcontext context) {
 }
 
 /* What a pair adds to a kernel on an H100, behind other work and on an idle GPU. */
-enum { BUSY_OVERHEAD_NANOSECONDS = 2000, IDLE_OVERHEAD_NANOSECONDS = 1100 };
+enum { BUSY_OVERHEAD_NANOSECONDS = 3300, IDLE_OVERHEAD_NANOSECONDS = 2100 };
 enum { SHORTEST_KERNEL_NANOSECONDS = 1000 };
 /* If the three calls took longer, the thread may have been descheduled while the GPU waited. */
 enum { LONGEST_SAMPLE_MICROSECONDS = 30 };
@@ -120,16 +120,21 @@ static int launch_between_events(struct sampler *sampler, struct apex_record rec
         return call_real(entry, args);
     record.time = ticks_now();
     int result = call_real(entry, args);
-    /* An idle GPU passes the first event at once, and then waits for the launch to arrive. */
     uint64_t launch_nanoseconds =
         excess(ticks_now(), record.time) * 1000 / ticks_in_microseconds(1);
-    pair->extra_nanoseconds =
-        was_idle ? launch_nanoseconds + IDLE_OVERHEAD_NANOSECONDS : BUSY_OVERHEAD_NANOSECONDS;
+    if (result != CUDA_SUCCESS || driver.cuEventRecord(pair->after, stream) != CUDA_SUCCESS)
+        return result;
+    bool was_prompt = ticks_now() < start + ticks_in_microseconds(LONGEST_SAMPLE_MICROSECONDS);
+    bool stayed_busy = !was_idle && driver.cuEventQuery(pair->before) == CUDA_ERROR_NOT_READY;
+    /* An idle GPU passes the first event at once, and then waits for the launch to arrive. One
+     * that ran dry meanwhile waited for a part of that time. */
+    if (was_idle)
+        pair->extra_nanoseconds = IDLE_OVERHEAD_NANOSECONDS + launch_nanoseconds;
+    else
+        pair->extra_nanoseconds =
+            BUSY_OVERHEAD_NANOSECONDS + (stayed_busy ? 0 : launch_nanoseconds / 3);
     pair->record = record;
-    if (result == CUDA_SUCCESS && driver.cuEventRecord(pair->after, stream) == CUDA_SUCCESS &&
-        (ticks_now() < start + ticks_in_microseconds(LONGEST_SAMPLE_MICROSECONDS) ||
-         driver.cuEventQuery(pair->before) == CUDA_ERROR_NOT_READY))
-        sampler->started++;
+    sampler->started += was_prompt || stayed_busy;
     return result;
 }
 

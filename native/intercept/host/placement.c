@@ -55,7 +55,7 @@ static void unpin(int cpu, const cpu_set_t *allowed) {
  * the same data. They are fastest on one core. */
 static COLD void take_over(void) {
     int saved_errno = errno, cpu = PEEK(launcher.cpu);
-    bool is_turn = host_is_active() && !getenv("TUNE_NOMOVE") && PEEK(launcher.run) >= MIN_RUN;
+    bool is_turn = host_is_active() && PEEK(launcher.run) >= MIN_RUN;
     cpu_set_t allowed;
     is_turn = is_turn && is_asleep(PEEK(launcher.tid));
     if (is_turn && cpu != sched_getcpu() && pin(cpu, &allowed))
