@@ -34,6 +34,7 @@ BUCKET_TICKS = np.array([lib.apex_bucket_ticks(bucket) for bucket in range(lib.A
 MAX_NAMES: int = lib.APEX_MAX_NAMES
 DEFERRED: int = lib.APEX_FLAG_DEFERRED
 FAILED: int = lib.APEX_FLAG_FAILED
+POOLED: int = lib.APEX_FLAG_POOLED
 
 
 class Kind(IntEnum):

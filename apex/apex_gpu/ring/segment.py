@@ -129,7 +129,7 @@ class Segment:
             ticks=now,
             alive=alive,
             switched_off=int(view["switch_off"]) == lib.APEX_SWITCH_OFF,
-            gpus=self._gpus(int(counters["devices_used"])),
+            gpus=list(self._uuids(int(counters["devices_used"])).values()),
             counters={name: int(counters[name]) for name in COUNTERS},
             inline_launches={reason: count for reason, count in inline if count},
             deferred_launch_seconds=self._median_seconds(counters["deferred_cost"]),
@@ -147,9 +147,20 @@ class Segment:
 
     def switch_off(self) -> None:
         """Asks the shim to submit what it holds and pass everything through from then on."""
+        self._write("switch_off", 0, np.uint64(lib.APEX_SWITCH_OFF).tobytes())
+
+    def write_plan(self, offset: int, data: bytes) -> None:
+        self._write("plan", offset, data)
+
+    def pool_gpus(self) -> dict[int, str]:
+        """The UUIDs of the devices that have a pool, by their index in the plan."""
+        self._check_size()
+        return self._uuids(self._pointer.counters.pool_devices)
+
+    def _write(self, field: str, offset: int, data: bytes) -> None:
         with open(_open(self.path, os.O_WRONLY), "wb", buffering=0) as file:
-            file.seek(ffi.offsetof("struct apex_segment", "switch_off"))
-            file.write(np.uint64(lib.APEX_SWITCH_OFF).tobytes())
+            file.seek(ffi.offsetof("struct apex_segment", field) + offset)
+            file.write(data)
 
     def _read_identity(self) -> Identity:
         raw = self._view["identity"].copy()
@@ -173,9 +184,11 @@ class Segment:
             ticks_per_second=int(raw["ticks_per_second"]),
         )
 
-    def _gpus(self, used: int) -> list[str]:
+    def _uuids(self, used: int) -> dict[int, str]:
         uuids = enumerate(self._view["identity"]["device_uuids"])
-        return [f"GPU-{uuid.UUID(bytes=raw.tobytes())}" for bit, raw in uuids if used >> bit & 1]
+        return {
+            bit: f"GPU-{uuid.UUID(bytes=raw.tobytes())}" for bit, raw in uuids if used >> bit & 1
+        }
 
     def _age(self, since: int, now: int) -> float:
         return self.identity.seconds(max(0, now - since)) if since else 0.0

@@ -1,0 +1,1 @@
+"""The memory oracle: learns a process's allocations and frees, and steers its pool."""
