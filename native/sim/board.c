@@ -19,15 +19,15 @@ void card_uuid(int card, unsigned char uuid[UUID_BYTES]) {
     uuid[UUID_BYTES - 1] = (unsigned char)card;
 }
 
-static int open_board_file(void) {
+int board_open_file(const char *suffix, size_t size) {
     const char *folder = getenv("APEX_DIR");
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/apex-simulator-%u.board",
-             folder && *folder ? folder : "/dev/shm", geteuid());
+    (void)snprintf(path, sizeof path, "%s/apex-simulator-%u.%s",
+                   folder && *folder ? folder : "/dev/shm", geteuid(), suffix);
     int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     struct stat status;
     if (file < 0 || (fstat(file, &status) == 0 && status.st_uid == geteuid() &&
-                     posix_fallocate(file, 0, sizeof *board) == 0))
+                     posix_fallocate(file, 0, (off_t)size) == 0))
         return file;
     close(file);
     return -1;
@@ -38,14 +38,14 @@ struct board *board_open(void) {
     if (board)
         return board;
     board = &private_board;
-    int file = open_board_file();
+    int file = board_open_file("board", sizeof *board);
     if (file < 0)
         return board;
     void *mapping = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     close(file);
     if (mapping != MAP_FAILED) {
         board = mapping;
-        lock_file = open_board_file();
+        lock_file = board_open_file("board", sizeof *board);
     }
     return board;
 }

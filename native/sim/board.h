@@ -24,6 +24,8 @@ struct board {
 };
 
 void card_uuid(int card, unsigned char uuid[UUID_BYTES]);
+/* Opens a file of that size which the simulated processes of this user share, or returns -1. */
+int board_open_file(const char *suffix, size_t size);
 /* Never NULL: without its file, the board is private to this library. */
 struct board *board_open(void);
 /* Takes a slot until the process ends. Never NULL either. */

@@ -63,7 +63,7 @@ int injected_failure(const char *symbol) {
     return error;
 }
 
-static uint64_t read_number(const char *variable, uint64_t fallback, uint64_t low, uint64_t high) {
+uint64_t read_number(const char *variable, uint64_t fallback, uint64_t low, uint64_t high) {
     const char *text = getenv(variable);
     if (!text || !*text)
         return fallback;

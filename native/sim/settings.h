@@ -25,6 +25,7 @@ struct settings {
 extern struct settings settings;
 
 uint64_t now_ns(void);
+uint64_t read_number(const char *variable, uint64_t fallback, uint64_t low, uint64_t high);
 /* The length of an exported name without its _v2, _ptsz or _ptds suffixes. */
 size_t base_length(const char *symbol);
 bool has_base_name(const char *symbol, const char *base, size_t length);

@@ -30,6 +30,7 @@ nvmlReturn_t write_text(char *buffer, unsigned size, const char *text) {
 
 static void find_cards(void) {
     board_open();
+    cards_open();
     for (unsigned card = 0; card < MAX_DEVICES; card++) {
         devices[card].card = card;
         read_sensors(&devices[card]);

@@ -7,9 +7,7 @@
 #include <nvml.h>
 #pragma GCC visibility pop
 
-#include "board.h"
-
-enum { IDLE_MILLIWATTS = 130000, MIN_LIMIT_MILLIWATTS = 200000, MAX_LIMIT_MILLIWATTS = 700000 };
+#include "card.h"
 
 struct sensors {
     uint64_t time, busy_ns; /* when they were last read */

@@ -14,8 +14,13 @@ enum { ENERGY_READ_MICROSECONDS = 3300 };
     }
 
 static unsigned long long clock_reasons(nvmlDevice_t device) {
-    return read_sensors(device).busy_percent ? nvmlClocksEventReasonNone
-                                             : nvmlClocksEventReasonGpuIdle;
+    struct card card = card_read(device->card);
+    if (card.hot)
+        return nvmlClocksEventReasonSwThermalSlowdown;
+    if (!read_sensors(device).busy_percent)
+        return nvmlClocksEventReasonGpuIdle;
+    return card.acting.milliwatts < MAX_LIMIT_MILLIWATTS ? nvmlClocksEventReasonSwPowerCap
+                                                         : nvmlClocksEventReasonNone;
 }
 
 static uint64_t read_energy(nvmlDevice_t device) {
@@ -45,9 +50,9 @@ static nvmlMemory_t memory(nvmlDevice_t device) {
 
 GETTER(nvmlDeviceGetIndex, unsigned *, device->card)
 GETTER(nvmlDeviceGetPowerUsage, unsigned *, read_sensors(device).milliwatts)
-GETTER(nvmlDeviceGetPowerManagementLimit, unsigned *, MAX_LIMIT_MILLIWATTS)
+GETTER(nvmlDeviceGetPowerManagementLimit, unsigned *, card_read(device->card).asked.milliwatts)
 GETTER(nvmlDeviceGetPowerManagementDefaultLimit, unsigned *, MAX_LIMIT_MILLIWATTS)
-GETTER(nvmlDeviceGetEnforcedPowerLimit, unsigned *, MAX_LIMIT_MILLIWATTS)
+GETTER(nvmlDeviceGetEnforcedPowerLimit, unsigned *, card_read(device->card).acting.milliwatts)
 GETTER(nvmlDeviceGetTotalEnergyConsumption, unsigned long long *, read_energy(device))
 GETTER(nvmlDeviceGetUtilizationRates, nvmlUtilization_t *, utilization(device))
 GETTER(nvmlDeviceGetMemoryInfo, nvmlMemory_t *, memory(device))
@@ -64,8 +69,8 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *info) {
     ENTER(is_device(device) && info);
     unsigned char bus = (unsigned char)(FIRST_PCI_BUS + device->card);
     *info = (nvmlPciInfo_t){.bus = bus};
-    snprintf(info->busIdLegacy, sizeof info->busIdLegacy, PCI_BUS_ID_FORMAT, bus);
-    snprintf(info->busId, sizeof info->busId, "0000" PCI_BUS_ID_FORMAT, bus);
+    (void)snprintf(info->busIdLegacy, sizeof info->busIdLegacy, PCI_BUS_ID_FORMAT, bus);
+    (void)snprintf(info->busId, sizeof info->busId, "0000" PCI_BUS_ID_FORMAT, bus);
     return NVML_SUCCESS;
 }
 
@@ -90,7 +95,7 @@ static unsigned top_clock(nvmlClockType_t type) {
 
 nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned *mhz) {
     ENTER(is_device(device) && (unsigned)type < NVML_CLOCK_COUNT && mhz);
-    *mhz = top_clock(type);
+    *mhz = type == NVML_CLOCK_MEM ? MEMORY_MHZ : card_mhz(card_read(device->card));
     return NVML_SUCCESS;
 }
 
@@ -128,8 +133,47 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
     for (size_t slot = 0; slot < BOARD_PROCESSES; slot++) {
         const struct board_process *process = user_of(device, slot);
         if (process && (*count)++ < capacity)
-            processes[*count - 1] = (nvmlProcessInfo_t){
-                (unsigned)process->pid, process->memory[device->card], UINT32_MAX, UINT32_MAX};
+            processes[*count - 1] =
+                (nvmlProcessInfo_t){(unsigned)process->pid + scenario.pid_offset,
+                                    process->memory[device->card], UINT32_MAX, UINT32_MAX};
     }
     return *count > capacity ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+}
+
+/* Simulated cards draw nothing on a screen. */
+nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                                      nvmlProcessInfo_t *processes) {
+    ENTER(is_device(device) && count && (processes || !*count));
+    *count = 0;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending) {
+    ENTER(is_device(device) && current && pending);
+    *current = *pending = scenario.mig ? NVML_DEVICE_MIG_ENABLE : NVML_DEVICE_MIG_DISABLE;
+    return NVML_SUCCESS;
+}
+
+static nvmlReturn_t list_clocks(unsigned highest, unsigned lowest, unsigned *count, unsigned *mhz) {
+    unsigned capacity = *count;
+    *count = (highest - lowest) / SM_MHZ_STEP + 1;
+    if (!mhz || capacity < *count)
+        return NVML_ERROR_INSUFFICIENT_SIZE;
+    for (unsigned i = 0; i < *count; i++)
+        mhz[i] = highest - i * SM_MHZ_STEP;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetSupportedMemoryClocks(nvmlDevice_t device, unsigned *count,
+                                                unsigned *mhz) {
+    ENTER(is_device(device) && count);
+    return list_clocks(MEMORY_MHZ, MEMORY_MHZ, count, mhz);
+}
+
+nvmlReturn_t nvmlDeviceGetSupportedGraphicsClocks(nvmlDevice_t device, unsigned memory_mhz,
+                                                  unsigned *count, unsigned *mhz) {
+    ENTER(is_device(device) && count);
+    if (memory_mhz != MEMORY_MHZ)
+        return NVML_ERROR_NOT_FOUND;
+    return list_clocks(MAX_SM_MHZ, MIN_SM_MHZ, count, mhz);
 }
