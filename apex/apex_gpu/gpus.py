@@ -1,17 +1,13 @@
 """Readings of the machine's GPUs, from NVML. It only ever reads."""
 
-import ctypes
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from typing import Any
 
 import pynvml
 
 from apex_gpu.energy import EnergyMeter, EnergyUnavailable
-from apex_gpu.paths import SIMULATOR
+from apex_gpu.nvml import start_nvml
 from apex_gpu.snapshot import Gpu
-
-LIBRARY = "libnvidia-ml.so.1"
 
 # nvmlClocksEventReason* in nvml.h. Idling and clocks that the user chose are not throttling.
 THROTTLE_REASONS = {
@@ -58,17 +54,12 @@ class GpuReader:
         self.problem: str | None = None
         self._devices: dict[str, tuple[int, Any]] = {}
         self._meters: dict[str, EnergyMeter] = {}
-        if simulate:
-            # pynvml asks for the library by name, and the loader answers with a loaded one.
-            with suppress(OSError):
-                ctypes.CDLL(str(SIMULATOR / LIBRARY))
         try:
-            pynvml.nvmlInit()
+            self._simulated = start_nvml(simulate)
             count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
             self.problem = f"no GPU readings: {error}"
             return
-        self._simulated = hasattr(ctypes.CDLL(LIBRARY), "apexSimulator")
         for index in range(count):
             try:
                 handle = pynvml.nvmlDeviceGetHandleByIndex(index)

@@ -11,13 +11,17 @@ A monitor is for one thread. Snapshots never change, so any thread may use them.
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from apex_gpu.analysis.ledger import Ledger
 from apex_gpu.events import Event, GpuReadings, Update
+from apex_gpu.governor.status import published
 from apex_gpu.gpus import GpuReader
+from apex_gpu.oracle.company import Company, company_on
+from apex_gpu.oracle.service import Oracle
 from apex_gpu.ring.folder import POLL_SECONDS, Run, user_folders, users_segment_paths
 from apex_gpu.ring.layout import RECORD, Records
 from apex_gpu.ring.segment import Segment, SegmentError
@@ -36,10 +40,13 @@ class _Follower:
         self._batches: list[Records] = []
         self._names_sent = self._lost = 0
         self.gpus: list[str] = []
+        self.oracle: Oracle | None = None
 
     def read(self) -> None:
         dropped = self.segment.records_dropped
         records = self.segment.read_records()
+        if self.oracle:
+            self.oracle.follow(records)
         if lost := self.segment.records_dropped - dropped:
             if self._batches:
                 self.send()
@@ -63,6 +70,7 @@ class Monitor:
 
     Given a `run`, it follows that job alone, keeps ended processes and judges their whole life.
     Otherwise ended processes disappear, and `time_use` and the verdict cover the last 30 seconds.
+    With `steers_pools` it is their oracle, except for those that have another `apex run`.
     """
 
     def __init__(
@@ -72,10 +80,12 @@ class Monitor:
         run: Run | None = None,
         read_gpus: bool = True,
         keep_ended: bool = False,
+        steers_pools: bool = False,
         listener: Callable[[Event], None] | None = None,
     ) -> None:
         self._all_users, self._run, self._listener = all_users, run, listener
         self._reads_gpus, self._keeps_ended = read_gpus, keep_ended or run is not None
+        self._steers_pools = steers_pools
         self._ledger = Ledger(None if run else RECENT_SECONDS)
         self._followers: dict[Path, _Follower] = {}
         self._passed_over: dict[Path, str | None] = {}  # with the problem, if there is one
@@ -118,7 +128,10 @@ class Monitor:
             problems.append(f"no permission to read {', '.join(closed[:MOST_PROBLEMS])}")
         if self._gpu_reader and self._gpu_reader.problem:
             problems.append(self._gpu_reader.problem)
-        return self._ledger.snapshot(time.time(), problems)
+        snapshot = self._ledger.snapshot(time.time(), problems)
+        simulated = any(gpu.simulated for gpu in snapshot.gpus)
+        ids = {process.identity.id for process in snapshot.processes}
+        return replace(snapshot, governing=published(simulated, ids))
 
     def _emit(self, event: Event) -> None:
         self._ledger.add(event)
@@ -153,6 +166,8 @@ class Monitor:
             try:
                 segment = Segment(path)
                 self._followers[path] = _Follower(segment, self._emit)
+                if self._steers_pools and (self._run or not segment.identity.run):
+                    self._followers[path].oracle = Oracle(segment, self._company_on)
                 if not self._run and not self._has_polled:
                     segment.skip_history()
             except FileNotFoundError:
@@ -178,9 +193,18 @@ class Monitor:
         wanted = self._ledger.gpus_in_use() if self._run else None
         if not self._reads_gpus or wanted == set():
             return
-        simulated = self._ledger.has_simulated_process()
+        readings = self._started_gpu_reader().read(wanted)
+        self._emit(GpuReadings(time.time(), readings))
+
+    def _company_on(self, uuid: str) -> Company:
+        return Company.UNKNOWN if self._started_gpu_reader().problem else company_on(uuid)
+
+    def _started_gpu_reader(self) -> GpuReader:
+        simulated = self._ledger.has_simulated_process() or any(
+            each.segment.identity.simulated for each in self._followers.values()
+        )
         if self._gpu_reader is None:
             self._gpu_reader = GpuReader(simulate=simulated and self._run is not None)
         if self._gpu_reader.problem and simulated and not self._tried_simulator:
             self._gpu_reader, self._tried_simulator = GpuReader(simulate=True), True
-        self._emit(GpuReadings(time.time(), self._gpu_reader.read(wanted)))
+        return self._gpu_reader

@@ -3,8 +3,9 @@
 Names and details are the user's text, unescaped: pass them through `text.printable`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from apex_gpu.intervals import Interval
 from apex_gpu.ring.state import Identity, State
 
 IDLE_SECONDS, IDLE_STEPS = 30.0, 3
@@ -97,6 +98,53 @@ class Operation:
 
 
 @dataclass(frozen=True)
+class MemoryPoint:
+    seconds: float  # since the process started
+    live_bytes: int
+    peak_bytes: int  # so far
+    tensor_bytes: int | None  # these three are PyTorch's own
+    peak_tensor_bytes: int | None
+    reserved_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Growth:
+    """Estimates, for memory that keeps rising at its present rate."""
+
+    bytes_per_second: float
+    bytes_per_step: float | None
+    seconds_left: float | None
+    last_step: int | None  # at which the device is full
+
+
+@dataclass(frozen=True)
+class OutOfMemory:
+    """The last allocation that the driver refused. A framework may have recovered from it."""
+
+    count: int
+    seconds: float  # since the process started
+    requested_bytes: int  # 0 for a call that names no size
+    free_bytes: int
+    live_bytes: int
+    tensor_bytes: int | None
+    device_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The program's own device allocations, without what the pool holds."""
+
+    live_bytes: int
+    peak_bytes: int
+    tensor_bytes: int | None  # these three are PyTorch's own
+    peak_tensor_bytes: int | None
+    reserved_bytes: int | None
+    timeline: list[MemoryPoint]
+    growth: Growth | None
+    out_of_memory: OutOfMemory | None
+
+
+@dataclass(frozen=True)
 class Process:
     identity: Identity
     state: State
@@ -106,6 +154,7 @@ class Process:
     verdict: Verdict | None
     energy: Energy | None
     last_operations: list[Operation]  # oldest first
+    memory: Memory | None = None
 
     @property
     def label(self) -> str:
@@ -141,6 +190,27 @@ class Straggler:
 
 
 @dataclass(frozen=True)
+class Governing:
+    """What the power governor does for one job. Shares are from 0 to 1."""
+
+    gpus: list[str]
+    process_ids: list[str]  # Identity.id
+    simulated: bool
+    dry_run: bool
+    max_slowdown: float
+    state: str  # "measuring", "governing", "holding" or "ended"
+    reason: str | None  # why it holds still, or gave up
+    knob: str | None  # "clock" or "power"
+    settings: dict[str, float]  # MHz or watts, by UUID; empty while the GPUs are as found
+    slowdown: Interval | None  # against its own baseline windows, once it has changed something
+    saving: Interval | None
+    measured_seconds: float  # the time that those two cover
+    changes: int
+    restarts: int  # for a new workload
+    held_seconds: dict[str, float]  # by reason
+
+
+@dataclass(frozen=True)
 class Snapshot:
     unix_time: float
     processes: list[Process]  # by job, rank and start
@@ -148,6 +218,7 @@ class Snapshot:
     energy: Energy | None  # of the GPUs that these processes use, each counted once
     stragglers: list[Straggler]  # at most one a job
     problems: list[str]  # one line for each thing that could not be read
+    governing: list[Governing] = field(default_factory=list)
 
     @property
     def simulated(self) -> bool:
@@ -169,8 +240,8 @@ class Snapshot:
         """One line for each GPU and cause."""
         fields: dict[tuple[int, str], list[str]] = {}
         for gpu in self.gpus:
-            for field, cause in gpu.unavailable.items():
-                fields.setdefault((gpu.index, cause), []).append(field)
+            for name, cause in gpu.unavailable.items():
+                fields.setdefault((gpu.index, cause), []).append(name)
         return [
             f"GPU {index} gives no {', '.join(names)}: {cause}"
             for (index, cause), names in fields.items()

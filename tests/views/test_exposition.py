@@ -2,10 +2,12 @@ import re
 import subprocess
 from dataclasses import replace
 
+from apex_gpu.intervals import Interval
 from apex_gpu.metrics import exposition
-from apex_gpu.metrics.catalog import GPU_METRICS, MOST_KERNELS, PROCESS_METRICS
+from apex_gpu.metrics.catalog import GOVERNOR_METRICS, GPU_METRICS, MOST_KERNELS, PROCESS_METRICS
 from apex_gpu.metrics.exposition import OWN_METRICS, Exposition
 from apex_gpu.ring.state import Call
+from apex_gpu.snapshot import Governing
 from views.harness import (
     GPU,
     HOSTILE,
@@ -19,7 +21,9 @@ from views.harness import (
     snapshot,
 )
 
-NAMES = {metric.name for metric in (*PROCESS_METRICS, *GPU_METRICS, *OWN_METRICS)}
+NAMES = {
+    metric.name for metric in (*PROCESS_METRICS, *GPU_METRICS, *GOVERNOR_METRICS, *OWN_METRICS)
+}
 
 
 def rendered(*snapshots):
@@ -31,6 +35,12 @@ def rendered(*snapshots):
 
 def values(body, name):
     return [sample.value for sample in samples(body, name)]
+
+
+def governed(gpu, knob):
+    share = Interval(0.04, 0.03, 0.05)
+    what = ("governing", None, knob, {gpu.uuid: 600.0})
+    return Governing([gpu.uuid], [], True, False, 0.05, *what, share, share, 60.0, 3, 0, {})
 
 
 def names_in(body):
@@ -65,7 +75,9 @@ def test_promtool_passes_every_metric():
         {"program": HOSTILE, "job": HOSTILE},
         {"calls": [Call(1, HOSTILE, 2.0)], "inline_launches": {"first_use": 1}},
     )
-    body = rendered(snapshot(waiting, gpus=[replace(GPU, unavailable={"name": HOSTILE})]))
+    gpus = [replace(GPU, unavailable={"name": HOSTILE}), replace(GPU, uuid="GPU-other", index=7)]
+    governing = [governed(gpus[0], "clock"), governed(gpus[1], "power")]
+    body = rendered(replace(snapshot(waiting, gpus=gpus), governing=governing))
     assert names_in(body) == NAMES
     checked = subprocess.run(["promtool", "check", "metrics"], input=body, capture_output=True)
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, b"")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from apex_gpu.governor.bench_command import command as governor
 from apex_gpu.option_types import Seconds
 
 if TYPE_CHECKING:
@@ -201,6 +202,20 @@ def scrape() -> None:
     from apex_gpu.metrics.benchmark import measurements
 
     for line in measurements():
+        click.echo(line)
+
+
+command.add_command(governor)
+
+
+@command.command()
+@click.option("--only", metavar="LIST", help="Traces; all unless told.")
+@json_option
+def oracle(only: str | None, json_path: Path | None) -> None:
+    """Replay recorded allocations: the oracle, a plain cache and foresight. Needs no GPU."""
+    from apex_gpu.bench.oracle import report_comparisons
+
+    for line in report_comparisons(only, json_path):
         click.echo(line)
 
 

@@ -1,5 +1,6 @@
 import click
 
+from apex_gpu.governor.options import BUDGET, Wishes
 from apex_gpu.metrics import DEFAULT_HOST
 
 
@@ -15,6 +16,8 @@ from apex_gpu.metrics import DEFAULT_HOST
     "--metrics-port", type=click.IntRange(0, 65535), metavar="N", help="Serve Prometheus metrics."
 )
 @click.option("--metrics-host", metavar="H", help=f"Their address; {DEFAULT_HOST} unless told.")
+@click.option("--govern", type=BUDGET, help="Save energy, within this slow-down (needs root).")
+@click.option("--dry-run", is_flag=True, help="Say what --govern would do, and change nothing.")
 @click.argument("cmd", nargs=-1, type=click.UNPROCESSED, metavar="-- CMD [ARGS]...")
 def command(
     report: str | None,
@@ -26,6 +29,8 @@ def command(
     simulate: bool,
     metrics_port: int | None,
     metrics_host: str | None,
+    govern: float | None,
+    dry_run: bool,
     cmd: tuple[str, ...],
 ) -> None:
     """Run a command under APEX.
@@ -47,6 +52,11 @@ def command(
         raise click.UsageError("no command to run; for example: apex run -- python train.py")
     if metrics_host is not None and metrics_port is None:
         raise click.UsageError("--metrics-host needs --metrics-port")
+    if dry_run and govern is None:
+        raise click.UsageError("--dry-run needs --govern")
+    if observe and govern is not None and not dry_run:
+        raise click.UsageError("--observe changes nothing, so --govern needs --dry-run with it")
+    wishes = None if govern is None else Wishes.read(govern, dry_run)
     metrics = None if metrics_port is None else (metrics_host or DEFAULT_HOST, metrics_port)
     reserve_standard_streams()
     base, run = original_environment(), Run()
@@ -67,7 +77,8 @@ def command(
     job = Job(cmd, env)
     control_plane = None
     try:
-        control_plane = ControlPlane(Plan(run, simulate, quiet, report_file, recording, metrics))
+        plan = Plan(run, simulate, quiet, report_file, recording, metrics, wishes)
+        control_plane = ControlPlane(plan)
     except OSError as error:
         say(f"cannot start the control plane ({error.strerror}): the job runs unwatched")
     status = job.wait()

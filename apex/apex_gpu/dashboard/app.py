@@ -18,7 +18,7 @@ from apex_gpu.dashboard import content
 from apex_gpu.dashboard.history import History
 from apex_gpu.dashboard.widgets import Lines, Plot, SheetTable
 from apex_gpu.snapshot import Process, Snapshot
-from apex_gpu.text import duration, figure
+from apex_gpu.text import duration, figure, size
 
 ROOMY_HEIGHT = 34
 
@@ -52,12 +52,14 @@ class Dashboard(App[None]):
             "step_seconds": Plot("Step", duration),
             "busy_share": Plot("Busy (est.)", content.percent, top=1),
             "power_watts": Plot("GPU power", content.watts),
+            "live_bytes": Plot("Memory", size),
         }
 
     def compose(self) -> ComposeResult:
         yield Lines(id="headline")
         yield Lines(id="notices")
         yield SheetTable(id="gpus", cursor_type="row")
+        yield Lines(id="governors")
         yield SheetTable(id="processes", cursor_type="row")
         yield Lines(id="help")
         with Vertical(id="selected"):
@@ -137,6 +139,7 @@ class Dashboard(App[None]):
             self._lines("headline").show([headline if has_looked else "APEX  starting"])
             self._lines("notices").show(content.notices(snapshot))
             self._table("gpus").show(content.gpu_sheet(snapshot))
+            self._lines("governors").show(list(content.governors(snapshot)))
             self._table("processes").show(content.process_sheet(self._history), row)
             is_empty = has_looked and not processes
             self._lines("help").show(content.HOW_TO_START.splitlines() if is_empty else [])

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from apex_gpu.dashboard.history import History
 from apex_gpu.dashboard.sheet import Column, Sheet
+from apex_gpu.render.governor import brief_text
+from apex_gpu.render.memory import memory_use, memory_warnings, pool_use
 from apex_gpu.render.status import STUCK_SECONDS, diagnosis
 from apex_gpu.ring.vocabulary import reason_text
 from apex_gpu.snapshot import IDLE_STEPS, Gpu, Process, Snapshot
@@ -45,6 +47,13 @@ def headline(snapshot: Snapshot) -> str:
 def notices(snapshot: Snapshot) -> list[str]:
     stragglers = [f"straggler: rank {each.rank}, {each.evidence}" for each in snapshot.stragglers]
     return [*stragglers, *snapshot.problems, *snapshot.missing_readings]
+
+
+def governors(snapshot: Snapshot) -> Iterator[str]:
+    for status in snapshot.governing:
+        indices = ",".join(str(gpu.index) for gpu in snapshot.gpus if gpu.uuid in status.gpus)
+        if status.state != "ended":
+            yield f"GPU {indices or UNKNOWN} governor: {brief_text(status)}"
 
 
 def gpu_sheet(snapshot: Snapshot) -> Sheet:
@@ -133,6 +142,8 @@ def explanation(process: Process) -> Iterator[str]:
     """The most important line comes first, as a small screen shows only the first few."""
     if (now := diagnosis(process)) != "running":
         yield now
+    if process.memory:
+        yield from memory_warnings(process.memory)
     if process.is_idle:
         return
     if process.verdict:
@@ -146,6 +157,8 @@ def explanation(process: Process) -> Iterator[str]:
             f"time in synchronisations {use.sync_share:.0%}, copies {use.copy_share:.0%}, "
             f"allocations {use.allocation_share:.0%}, pauses {use.idle_share:.0%}"
         )
+    if process.memory:
+        yield memory_use(process.memory)
 
 
 class KernelRow(NamedTuple):
@@ -228,6 +241,8 @@ def _achievement(feature: str, process: Process) -> str:
         return f"{launches}{each}; {state.queue_depth:,} queued"
     if feature == "blas":
         return deferred("blas_deferred", "blas_calls", "cuBLAS call")
+    if feature == "pool":
+        return f"{pool_use(counters)}; {size(counters['pool_held_bytes'])} now"
     if feature == "host":
         code, heap = size(counters["huge_code_bytes"]), size(counters["huge_heap_bytes"])
         return f"huge pages hold {code} of code and {heap} of heap"

@@ -21,6 +21,7 @@ def _lines(history: History, width: int) -> Iterator[str]:
     yield from content.notices(snapshot)
     if snapshot.gpus:
         yield from ["", *content.gpu_sheet(snapshot).lines(width)]
+    yield from content.governors(snapshot)
     yield ""
     if not snapshot.processes:
         yield from content.HOW_TO_START.splitlines()

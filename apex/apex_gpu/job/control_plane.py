@@ -5,16 +5,18 @@ import select
 import signal
 import socket
 import time
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from apex_gpu.errors import say
+from apex_gpu.errors import ApexError, say
+from apex_gpu.governor.options import Wishes
 from apex_gpu.job.outputs import ReportFile
 from apex_gpu.ring.folder import POLL_SECONDS, Run
 
 if TYPE_CHECKING:
+    from apex_gpu.governor.service import Governor
     from apex_gpu.monitor import Monitor
 
 HEAD_START_SECONDS, HEAD_START_POLL_SECONDS = 0.3, 0.005
@@ -30,6 +32,7 @@ class Plan:
     report: ReportFile | None
     recording: Path | None
     metrics_address: tuple[str, int] | None
+    governing: Wishes | None
 
 
 class ControlPlane:
@@ -80,7 +83,24 @@ def _ends_at_once_without_cuda(run: Run, channel: socket.socket) -> bool:
     return False
 
 
-def _follow(monitor: "Monitor", address: tuple[str, int] | None, channel: socket.socket) -> None:
+def _start_governor(plan: Plan) -> "Governor | None":
+    if plan.governing is None:
+        return None
+    from apex_gpu.governor.service import Governor
+
+    try:
+        return Governor(plan.governing, plan.simulate)
+    except ApexError as error:
+        say(f"the job runs on ungoverned: {error.message}")
+        return None
+
+
+def _follow(
+    monitor: "Monitor",
+    governor: "Governor | None",
+    address: tuple[str, int] | None,
+    channel: socket.socket,
+) -> None:
     metrics, next_publication = None, 0.0
     if address:
         from apex_gpu.metrics import PUBLISH_SECONDS
@@ -92,12 +112,15 @@ def _follow(monitor: "Monitor", address: tuple[str, int] | None, channel: socket
         if metrics and metrics.is_serving and time.monotonic() >= next_publication:
             metrics.publish(monitor.snapshot())
             next_publication = time.monotonic() + PUBLISH_SECONDS
+        elif governor and governor.is_due:
+            governor.step(monitor.snapshot())
         else:
             monitor.poll()
 
 
 def _watch(plan: Plan, channel: socket.socket) -> None:
-    is_over = not plan.metrics_address and _ends_at_once_without_cuda(plan.run, channel)
+    has_a_service = plan.metrics_address or plan.governing
+    is_over = not has_a_service and _ends_at_once_without_cuda(plan.run, channel)
     if is_over and not plan.report and not plan.recording:
         _explain_absence(plan)
         return
@@ -109,11 +132,14 @@ def _watch(plan: Plan, channel: socket.socket) -> None:
     from apex_gpu.render.summary import summary_lines
 
     recorder = Recorder(plan.recording) if plan.recording else None
-    monitor = Monitor(run=plan.run, listener=recorder.add if recorder else None)
-    _follow(monitor, plan.metrics_address, channel)
+    monitor = Monitor(run=plan.run, steers_pools=True, listener=recorder.add if recorder else None)
+    with _start_governor(plan) or nullcontext() as governor:
+        _follow(monitor, governor, plan.metrics_address, channel)
     # Nothing arrives if the supervisor was killed.
     status = int(message) if (message := channel.recv(16)) else None
     snapshot = monitor.final_snapshot()
+    if governor:
+        snapshot = replace(snapshot, governing=governor.statuses())
     if recorder:
         recorder.close(status)
     if plan.report:

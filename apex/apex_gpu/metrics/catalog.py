@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from apex_gpu.gpus import THROTTLE_REASONS
-from apex_gpu.snapshot import Gpu, Kernel, Process
+from apex_gpu.intervals import Interval
+from apex_gpu.snapshot import Governing, Gpu, Kernel, Process
 from apex_gpu.text import clipped, printable
 
 MOST_KERNELS = 10
@@ -38,6 +39,14 @@ class Watched:
     process: Process
     kernels: dict[str, Kernel]  # by label
     steps_counted: int | None
+
+
+@dataclass(frozen=True)
+class Governed:
+    """One GPU of a job that has a governor."""
+
+    uuid: str
+    status: Governing
 
 
 def top_kernels(process: Process) -> dict[str, Kernel]:
@@ -96,6 +105,19 @@ def _throttling(gpu: Gpu) -> dict[str, float] | None:
     if gpu.throttle_reasons is None:
         return None
     return {reason: reason in gpu.throttle_reasons for reason in THROTTLE_REASONS.values()}
+
+
+def _setting(knob: str, unit: float) -> Callable[[Governed], float | None]:
+    def read(each: Governed) -> float | None:
+        setting = each.status.settings.get(each.uuid)
+        is_set = each.status.knob == knob and not each.status.dry_run
+        return setting * unit if setting and is_set else None
+
+    return read
+
+
+def _bounds(interval: Interval | None) -> dict[str, float] | None:
+    return vars(interval) if interval else None
 
 
 PROCESS_METRICS: list[Metric[Watched]] = [
@@ -256,5 +278,39 @@ GPU_METRICS: list[Metric[Gpu]] = [
         "A reading that NVML does not give, and why.",
         lambda gpu: dict.fromkeys(gpu.unavailable.items(), 1),
         ("reading", "why"),
+    ),
+]
+
+GOVERNOR_METRICS: list[Metric[Governed]] = [
+    Metric(
+        "apex_governor_info",
+        "What the power governor is doing on the GPU, and why if it holds still.",
+        lambda each: {(each.status.state, each.status.reason or ""): 1},
+        ("state", "why"),
+    ),
+    Metric(
+        "apex_governor_clock_ceiling_hertz",
+        "The SM clock ceiling that it has set.",
+        _setting("clock", 1e6),
+    ),
+    Metric(
+        "apex_governor_power_limit_watts", "The power limit that it has set.", _setting("power", 1)
+    ),
+    Metric(
+        "apex_governor_budget_ratio",
+        "The slow-down that it is allowed.",
+        lambda each: each.status.max_slowdown,
+    ),
+    Metric(
+        "apex_governor_slowdown_ratio",
+        "The job's slow-down against the baseline windows: the mean and its 95% interval.",
+        lambda each: _bounds(each.status.slowdown),
+        ("bound",),
+    ),
+    Metric(
+        "apex_governor_saving_ratio",
+        "The share of GPU energy saved against those windows: the mean and its 95% interval.",
+        lambda each: _bounds(each.status.saving),
+        ("bound",),
     ),
 ]

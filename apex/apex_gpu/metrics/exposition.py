@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.metrics_core import Metric as Family
 
-from apex_gpu.metrics.catalog import GPU_METRICS, PROCESS_METRICS, Metric, Watched, top_kernels
+from apex_gpu.metrics.catalog import (
+    GOVERNOR_METRICS,
+    GPU_METRICS,
+    PROCESS_METRICS,
+    Governed,
+    Metric,
+    Watched,
+    top_kernels,
+)
 from apex_gpu.ring.state import Identity
 from apex_gpu.snapshot import Gpu, Snapshot
 from apex_gpu.text import printable
@@ -93,6 +101,16 @@ def _snapshot_families(published: Published) -> Iterator[Family]:
             processes.append((_process_labels(process.identity), watched))
     yield from _families(PROCESS_METRICS, processes)
     yield from _families(GPU_METRICS, [(_gpu_labels(gpu), gpu) for gpu in published.snapshot.gpus])
+    yield from _families(GOVERNOR_METRICS, list(_governed(published.snapshot)))
+
+
+def _governed(snapshot: Snapshot) -> Iterator[tuple[Labels, Governed]]:
+    live = [each for each in snapshot.governing if each.state != "ended"]
+    for gpu in snapshot.gpus:
+        # One series a GPU: where there are several statuses, all but one are holding still.
+        statuses = [each for each in live if gpu.uuid in each.gpus]
+        if status := min(statuses, key=lambda each: each.state == "holding", default=None):
+            yield _gpu_labels(gpu), Governed(gpu.uuid, status)
 
 
 def _host_label() -> Labels:

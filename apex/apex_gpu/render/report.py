@@ -38,6 +38,7 @@ def report_json(snapshot: Snapshot, simulated: bool = False, exit_status: int | 
         "step_seconds": steps.seconds if steps else None,
         "verdict": busiest.verdict if busiest else None,
         "energy": snapshot.energy,
+        "governing": snapshot.governing,
         "stragglers": snapshot.stragglers,
         "processes": [_process(process) for process in snapshot.processes],
         "gpus": snapshot.gpus,

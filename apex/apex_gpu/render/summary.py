@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from statistics import median
 
+from apex_gpu.render.governor import governor_lines
+from apex_gpu.render.memory import memory_use, memory_warnings, pool_use
 from apex_gpu.render.status import NAME_WIDTH, SIMULATED, last_moments
 from apex_gpu.ring.vocabulary import reason_text
 from apex_gpu.snapshot import Process, Snapshot
@@ -24,7 +26,10 @@ def summary_lines(
         yield from _launches(snapshot)
         yield from _stepping_aside(snapshot)
         yield from _steps(busiest, name_it=len(snapshot.processes) > 1)
+        yield from _memory(snapshot)
         yield from _energy(snapshot)
+        for status in snapshot.governing:
+            yield from governor_lines(status)
         for each in snapshot.stragglers:
             yield f"straggler: rank {each.rank} on {each.host}, {each.evidence}"
         yield from _kernels(snapshot, top_kernels)
@@ -89,6 +94,20 @@ def _steps(process: Process, name_it: bool) -> Iterator[str]:
         )
         yield f"{process.verdict.kind}: {process.verdict.evidence}"
         yield f"to try: {process.verdict.advice}"
+
+
+def _memory(snapshot: Snapshot) -> Iterator[str]:
+    """Of the process that took most, and of any that is running out."""
+    users = [(each.memory, each) for each in snapshot.processes if each.memory]
+    users.sort(key=lambda user: (not user[0].out_of_memory, -user[0].peak_bytes))
+    for place, (memory, process) in enumerate(users[:SHOWN_PROCESSES]):
+        lines = [] if place else [memory_use(memory)]
+        if not place and process.state.counters.get("pool_hits"):
+            lines.append(f"the pool {pool_use(process.state.counters)}")
+        lines += memory_warnings(memory)
+        if lines and len(users) > 1:
+            lines = [f"{process.label}:", *(f"  {line}" for line in lines)]
+        yield from lines
 
 
 def _energy(snapshot: Snapshot) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Runs the controller, and two rivals, on measured curves in virtual time."""

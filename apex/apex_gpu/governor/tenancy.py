@@ -1,0 +1,41 @@
+"""Whether a job has its GPUs to itself. A segment says what its writer likes, so /proc decides."""
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from apex_gpu.ring.state import Identity
+
+# PROC_PID_INIT_INO in the kernel's headers.
+HOST_PID_NAMESPACE = 0xEFFFFFFC
+
+
+def is_in_container() -> bool:
+    return os.stat("/proc/self/ns/pid").st_ino != HOST_PID_NAMESPACE
+
+
+def _is_process(pid: int, who: Identity) -> bool:
+    """`who.uid` is the owner of the segment's file, which no user can forge."""
+    try:
+        # Bytes, as the process's name is in there.
+        lines = Path(f"/proc/{pid}/status").read_bytes().split(b"\n")
+        fields = {name: rest.split() for name, _, rest in (each.partition(b":") for each in lines)}
+        inner_pid = int(fields[b"NSpid"][-1]) if b"NSpid" in fields else pid
+        return (
+            inner_pid == who.pid
+            and int(fields[b"Uid"][1]) == who.uid
+            and os.stat(f"/proc/{pid}/ns/pid").st_ino == who.pid_namespace
+        )
+    except OSError:
+        return False
+
+
+def has_strangers(
+    listed: Collection[int], members: Sequence[Identity], working: Sequence[Identity]
+) -> bool:
+    """`listed` are NVML's pids on the job's GPUs, and `working` the members that ran kernels."""
+    owners = [next((who for who in members if _is_process(pid, who)), None) for pid in listed]
+    # In a container NVML may give the host's pids, which can only be counted. That takes the
+    # segment's word for it, so it is good for this user's own processes alone.
+    unmatched = [who for who in working if who not in owners and who.uid == os.geteuid()]
+    return owners.count(None) > (len(unmatched) if is_in_container() else 0)
