@@ -11,8 +11,9 @@
 #include "host/host.h"
 
 enum { FIRST_OPERATIONS = 2048 }; /* a shorter program cannot repay a thread */
-/* A run this long between barriers frees the caller even when the driver sets the pace. */
-enum { LONG_RUN = 128 };
+/* Runs this long between barriers are worth a trial even when the driver sets the pace, as they
+ * may be batched. */
+enum { LONG_RUN = 24 };
 enum { LOSING_WINDOWS = 3 };
 
 /* In microseconds. */
@@ -203,7 +204,9 @@ static enum apex_reason weigh_gain(uint64_t now) {
                      : now < retry_after)
         return verdict;
     double needed = (is_deferring ? GAIN_TO_GO_ON : GAIN_TO_START) * evidence.time_in_mode;
-    bool pays = evidence.gain > needed || evidence.operations > LONG_RUN * (evidence.drains + 1);
+    bool may_batch = !is_deferring && !has_stepped_aside(APEX_BATCH) &&
+                     evidence.operations > LONG_RUN * (evidence.drains + 1);
+    bool pays = evidence.gain > needed || may_batch;
     /* A large gain fades too slowly to show that the program has changed. */
     return pays && evidence.losing_windows < LOSING_WINDOWS ? APEX_ACTIVE : APEX_FREQUENT_WAITS;
 }

@@ -1,11 +1,15 @@
 /* Finds hot code without signals: it unmaps the libraries' clean code pages, which fault back in
  * unchanged, and looks at which ones did. */
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "core/gate.h"
+#include "core/lock.h"
 #include "core/time.h"
 #include "host/pages.h"
 #include "loader/object.h"
@@ -26,6 +30,23 @@ struct survey {
         size_t read_only_bytes;
     } chunks[MAX_CHUNKS];
 };
+
+/* A child forked during a visit would find the loader's list locked for ever. */
+static struct spinlock visiting;
+static void hold_visits(void) { spin_lock(&visiting); }
+static void allow_visits(void) { spin_unlock(&visiting); }
+
+static bool visit_between_forks(bool (*visit)(const struct object *, void *), void *data) {
+    static bool is_registered;
+    if (!is_registered)
+        is_registered = pthread_atfork(hold_visits, allow_visits, allow_visits) == 0;
+    if (!is_registered)
+        return false;
+    hold_visits();
+    bool was_found = objects_visit(visit, data);
+    allow_visits();
+    return was_found;
+}
 
 /* A page that is not the file's own holds a patch or a breakpoint, or is already a copy. */
 static bool is_untouched(int map, const char *start, struct residency *residency) {
@@ -121,7 +142,7 @@ static bool promote(int map, char *start) {
 
 struct pinning {
     const struct chunk *chunk;
-    char *path;
+    char path[PATH_MAX];
 };
 
 static bool copy_path_of_holder(const struct object *object, void *data) {
@@ -129,20 +150,15 @@ static bool copy_path_of_holder(const struct object *object, void *data) {
     if (object->base != pinning->chunk->object_base ||
         !is_code_chunk(object, (uintptr_t)pinning->chunk->start))
         return false;
-    pinning->path = strdup(object->path);
-    return true;
+    return snprintf(pinning->path, sizeof pinning->path, "%s", object->path) < PATH_MAX;
 }
 
 /* The library may be closed at any moment until it is pinned, so it is looked for again after. */
 static bool pin_library_of(const struct chunk *chunk) {
-    struct pinning before = {chunk, NULL}, after = {chunk, NULL};
-    bool is_pinned = objects_visit(copy_path_of_holder, &before) && before.path &&
-                     object_pin(&(struct object){.path = before.path}) &&
-                     objects_visit(copy_path_of_holder, &after) && after.path &&
-                     strcmp(before.path, after.path) == 0;
-    free(before.path);
-    free(after.path);
-    return is_pinned;
+    struct pinning before = {.chunk = chunk}, after = {.chunk = chunk};
+    return visit_between_forks(copy_path_of_holder, &before) &&
+           object_pin(&(struct object){.path = before.path}) &&
+           visit_between_forks(copy_path_of_holder, &after) && strcmp(before.path, after.path) == 0;
 }
 
 static uint64_t promote_busiest(struct survey *survey, uint64_t budget) {
@@ -172,7 +188,7 @@ uint64_t pages_promote_code(uint64_t budget) {
     uint64_t copied = 0;
     survey->map = pages_open_map();
     if (survey->map >= 0) {
-        objects_visit(unmap_code, survey);
+        visit_between_forks(unmap_code, survey);
         sleep_microseconds(WATCH_MICROSECONDS);
         copied = promote_busiest(survey, budget);
         close(survey->map);

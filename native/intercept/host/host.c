@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include "core/gate.h"
 #include "core/lock.h"
@@ -51,7 +52,14 @@ static bool has_huge_pages(void) {
                HUGE_PAGE_BYTES;
 }
 
+/* The program may close every descriptor, and reuse the numbers, while a pass has files open. */
+static void use_own_descriptors(void) {
+    enum { CALL_CLOSE_RANGE = 436, UNSHARE_FIRST = 2 }; /* Linux 5.9; older headers lack them */
+    syscall(CALL_CLOSE_RANGE, STDERR_FILENO + 1, ~0U, UNSHARE_FIRST);
+}
+
 static void *run_pass(void *unused) {
+    use_own_descriptors();
     observers_check_tracer();
     uint64_t budget = memory_budget(), code = 0, heap = 0;
     enum apex_reason found = APEX_ACTIVE;

@@ -78,10 +78,23 @@ static bool is_interposer(const struct object *object, bool imports_dlvsym) {
     return false;
 }
 
+/* These can put work on the program's streams through the driver's private tables. */
+static bool uses_private_tables(const struct object *object) {
+    static const char *const names[] = {"libnvcuvid.", "libnvidia-encode.", "libnvidia-fbc.",
+                                        "libnvidia-opticalflow.", "libnvoptix."};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (object_is_named(object, names[i]))
+            return true;
+    return false;
+}
+
 static bool scan_object(const struct object *object, void *data) {
     struct scan *scan = data;
-    if (scan->position++ < scan->first || !object->symbols || object_is_shim(object) ||
-        object_is_driver(object) || object_is_named(object, "libnvidia-"))
+    if (scan->position++ < scan->first || !object->symbols)
+        return false;
+    if (uses_private_tables(object))
+        blame(scan, APEX_SUBMIT, object, "has its own way into the driver");
+    if (object_is_shim(object) || object_is_driver(object) || object_is_named(object, "libnvidia-"))
         return false;
     enum apex_feature at_stake = APEX_FEATURE_COUNT;
     bool imports_dlvsym = false;
