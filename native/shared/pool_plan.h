@@ -27,6 +27,7 @@ struct apex_pool_rule {
 struct apex_pool_plan {
     uint64_t heartbeat;                  /* ticks */
     uint32_t company[APEX_PLAN_DEVICES]; /* by index into the identity's device_uuids */
+    /* Bit i: there are rules for context i. The others need no look-up. */
     uint32_t has_keep_rules;
     uint32_t has_ahead_rules;
     struct apex_pool_rule rules[APEX_PLAN_RULES];

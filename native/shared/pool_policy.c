@@ -61,6 +61,7 @@ static const struct context {
     {16, false, FOURTH(FOURTH(GOLDEN))},
     {0, true, 1},
     {2, false, SQUARED(GOLDEN)},
+    {0, false, 1},
 };
 
 static uint32_t as_key(uint64_t hash) { return (uint32_t)(mix(mix(hash)) >> 32) | 1U << 31; }
@@ -113,14 +114,19 @@ static bool find_rule(const struct apex_pool_plan *plan, uint32_t key,
     return false;
 }
 
-static bool find_keep_rule(const struct apex_pool *pool, uint64_t now,
+/* Returns false where no plan is in force. */
+static bool find_keep_rule(const struct apex_pool *pool, bool has_come_back, uint64_t now,
                            struct apex_pool_rule *rule) {
-    if (!READ_ONCE(pool->plan->has_keep_rules) || !plan_is_fresh(pool, now))
+    uint32_t used = READ_ONCE(pool->plan->has_keep_rules);
+    if (!used || !plan_is_fresh(pool, now))
         return false;
     for (unsigned context = 0; context < APEX_POOL_CONTEXTS; context++)
-        if (find_rule(pool->plan, context_key(pool->history, context), rule))
+        if (used >> context & 1 && find_rule(pool->plan, context_key(pool->history, context), rule))
             return true;
-    return false;
+    /* The oracle has seen nothing like it, so this is a new phase. It soon will have. */
+    *rule = (struct apex_pool_rule){.lifetime = APEX_POOL_HISTORY,
+                                    .blocks = has_come_back ? APEX_POOL_ANY_NUMBER : 0};
+    return true;
 }
 
 uint64_t apex_pool_cap(const struct apex_pool *pool, uint64_t now) {
@@ -239,7 +245,7 @@ int apex_pool_give(struct apex_pool *pool, uint64_t address, uint64_t bytes, uin
         return false;
     struct apex_pool_slot slot = {.block = {address, bytes}, .since = now, .last_event = FOREVER};
     struct apex_pool_rule rule;
-    if (!find_keep_rule(pool, now, &rule))
+    if (!find_keep_rule(pool, size->has_come_back, now, &rule))
         return size->has_come_back && insert(pool, slot);
     if (rule.blocks != APEX_POOL_ANY_NUMBER &&
         count_of_size(pool, bytes, rule.blocks) == rule.blocks)
@@ -296,9 +302,12 @@ static uint64_t size_ahead(const struct apex_pool_history *history, struct apex_
 
 int apex_pool_wish(const struct apex_pool *pool, uint64_t freeing, uint64_t now,
                    struct apex_pool_wish *wish) {
-    if (!READ_ONCE(pool->plan->has_ahead_rules) || !plan_is_fresh(pool, now))
+    uint32_t used = READ_ONCE(pool->plan->has_ahead_rules);
+    if (!used || !plan_is_fresh(pool, now))
         return false;
     for (unsigned context = 0; context < APEX_POOL_CONTEXTS; context++) {
+        if (!(used >> context & 1))
+            continue;
         uint32_t key = context_key(pool->history, context);
         struct apex_pool_rule rule;
         uint32_t nth = 0;

@@ -7,7 +7,7 @@ import numpy as np
 
 from apex_gpu._reader import lib
 from apex_gpu.oracle.costs import CALL_SECONDS, allocation_seconds
-from apex_gpu.oracle.plan import RULE, Array
+from apex_gpu.oracle.plan import RULE, Array, Rules
 from apex_gpu.oracle.window import CONTEXTS, Window
 
 MOST_MISSES = 384  # the latest are studied, which bounds the time that learning takes
@@ -62,15 +62,15 @@ def _formulas(window: Window, need: Need) -> list[Formula]:
     return [Formula(0, need.bytes), *(Formula(*each) for each in relative)]
 
 
-def learn_ahead_rules(window: Window, is_served: Array, price: float) -> Array:
+def learn_ahead_rules(window: Window, is_served: Array, price: float) -> Rules:
     needs = _needs(window, is_served, price)
     if len(needs) < LEAST_SAMPLES:
-        return np.empty(0, RULE)
+        return {}
     formulas = {need: _formulas(window, need) for need in needs}
     # The shim acts at any wait, however short, so all of them count against a rule.
     waits = np.flatnonzero(window.waits > 0)
     waits = waits[waits >= needs[0].wait]
-    rules, explained = [], set[Need]()
+    rules, explained = defaultdict(list), set[Need]()
     for context in reversed(range(CONTEXTS)):
         occasions = Counter(window.keys[waits, context].tolist())
         votes: dict[int, dict[Formula, list[Need]]] = defaultdict(lambda: defaultdict(list))
@@ -87,8 +87,10 @@ def learn_ahead_rules(window: Window, is_served: Array, price: float) -> Array:
                 explained.update(met)
                 lifetime = 2 * max(need.lifetime for need in met)
                 blocks = min(*(need.blocks for need in met), lib.APEX_POOL_AHEAD_PER_WAIT)
-                rules.append((lib.apex_pool_ahead_key(key, nth), lifetime, blocks, *formula))
-    return np.array(rules, RULE)
+                rules[context].append(
+                    (lib.apex_pool_ahead_key(key, nth), lifetime, blocks, *formula)
+                )
+    return {context: np.array(each, RULE) for context, each in rules.items()}
 
 
 def _choose(candidates: dict[Formula, list[Need]], least: float) -> dict[Formula, list[Need]]:

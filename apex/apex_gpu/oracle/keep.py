@@ -3,8 +3,8 @@
 import numpy as np
 
 from apex_gpu._reader import lib
-from apex_gpu.oracle.costs import miss_seconds
-from apex_gpu.oracle.plan import Array, make_rules
+from apex_gpu.oracle.costs import IDLE_SECONDS, miss_seconds
+from apex_gpu.oracle.plan import Array, Rules, make_rules
 from apex_gpu.oracle.window import CONTEXTS, Window, next_uses
 
 # The choices, in events. A lifetime of 0 releases the block at once.
@@ -21,8 +21,9 @@ def gains(window: Window, frees: Array, uses: Array, price: float) -> Array:
     sizes = -window.bytes[frees]
     ends = np.minimum(frees + LIFETIMES[:, None], np.minimum(uses, len(window) - 1))
     rent = sizes / (price * miss_seconds(sizes))
-    is_hit = (ends == uses) & (uses < len(window))
-    return np.asarray(is_hit - (window.times[ends] - window.times[frees]) * rent)
+    held = window.times[ends] - window.times[frees]
+    is_hit = (ends == uses) & (held < IDLE_SECONDS)
+    return np.asarray(is_hit - np.minimum(held, IDLE_SECONDS) * rent)
 
 
 def _prior(window: Window, sizes: Array, price: float) -> Array:
@@ -32,13 +33,13 @@ def _prior(window: Window, sizes: Array, price: float) -> Array:
     return np.asarray(chances[:, None] - LIFETIMES[:, None] * event_seconds * rent * PRIOR_CHANCE)
 
 
-def learn_keep_rules(window: Window, price: float) -> tuple[Array, Array]:
+def learn_keep_rules(window: Window, price: float) -> tuple[Rules, Array]:
     """Returns the rules, and which events are allocations that they would have served."""
     frees = np.flatnonzero(window.bytes < 0)
     uses = next_uses(window.bytes)[frees]
     table = gains(window, frees, uses, price)
     choices, samples = np.full(len(frees), -1), np.arange(len(frees))
-    rules = []
+    rules = {}
     for context in reversed(range(CONTEXTS)):
         keys, first, group, counts = np.unique(
             window.keys[frees, context], return_index=True, return_inverse=True, return_counts=True
@@ -52,7 +53,7 @@ def learn_keep_rules(window: Window, price: float) -> tuple[Array, Array]:
         choices = np.where(is_rule[group], best[group], choices)
         lifetimes = LIFETIMES[best[is_rule]]
         blocks = np.where(lifetimes, lib.APEX_POOL_ANY_NUMBER, 0)
-        rules.append(make_rules(key=keys[is_rule], lifetime=lifetimes, blocks=blocks))
+        rules[context] = make_rules(key=keys[is_rule], lifetime=lifetimes, blocks=blocks)
     is_served = np.zeros(len(window) + 1, bool)
     is_served[uses[uses - frees <= LIFETIMES[choices]]] = True
-    return np.concatenate(rules), is_served[:-1]
+    return rules, is_served[:-1]

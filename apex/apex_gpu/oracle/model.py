@@ -37,5 +37,5 @@ class SuffixModel:
         self._next_lesson = now + PAUSE_SECONDS_PER_EVENT * len(window)
         keep, is_served = learn_keep_rules(window, self._price)
         if not self._allocates_ahead:
-            return make_plan(keep, keep[:0])
+            return make_plan(keep, {})
         return make_plan(keep, learn_ahead_rules(window, is_served, self._price))

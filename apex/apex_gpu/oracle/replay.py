@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from apex_gpu._reader import ffi, lib
-from apex_gpu.oracle.costs import allocation_seconds, free_seconds
+from apex_gpu.oracle.costs import allocation_seconds, driver_seconds
 from apex_gpu.oracle.plan import PLAN, Array
 from apex_gpu.ring.folder import POLL_SECONDS
 
@@ -57,7 +57,7 @@ class Tally:
             peak_bytes=int(
                 max(self.held[-1], (self.held[:-1] + self.stocked[1:])[first - 1 :].max())
             ),
-            driver_seconds=float(allocation_seconds(misses).sum() + free_seconds(releases).sum()),
+            driver_seconds=driver_seconds(misses, releases),
         )
 
 

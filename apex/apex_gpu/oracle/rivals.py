@@ -4,12 +4,11 @@ from collections import OrderedDict, defaultdict, deque
 
 import numpy as np
 
-from apex_gpu.oracle.costs import CALL_SECONDS, allocation_seconds, miss_seconds
+from apex_gpu.oracle.costs import CALL_SECONDS, IDLE_SECONDS, allocation_seconds, miss_seconds
 from apex_gpu.oracle.plan import Array
 from apex_gpu.oracle.replay import Score, Tally
 from apex_gpu.oracle.window import next_uses
 
-IDLE_SECONDS = 1.0
 WAITS_TRIED = 64
 
 
@@ -49,7 +48,7 @@ def foresight(calls: Array, price: float) -> Score:
     frees = np.flatnonzero(calls["bytes"] < 0)
     uses = next_uses(calls["bytes"])[frees]
     gaps = np.append(times, np.inf)[uses] - times[frees]
-    is_kept = sizes[frees] * gaps < price * miss_seconds(sizes[frees])
+    is_kept = (sizes[frees] * gaps < price * miss_seconds(sizes[frees])) & (gaps < IDLE_SECONDS)
     tally.releases = list(
         zip(frees[~is_kept].tolist(), sizes[frees[~is_kept]].tolist(), strict=True)
     )
