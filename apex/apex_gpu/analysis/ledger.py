@@ -33,6 +33,8 @@ class Ledger:
             listed = gpu.process_count or 0
             for user in users:
                 user.meter.add(readings.unix_time, gpu, is_shared=max(listed, len(users)) > 1)
+                if user.state.alive:
+                    user.memory.add_reading(gpu)
             if users:
                 # A process of the job can hold a context on a GPU and launch nothing there.
                 self._meter.add(readings.unix_time, gpu, is_shared=listed > len(self._metered))

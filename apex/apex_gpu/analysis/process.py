@@ -5,6 +5,7 @@ import numpy as np
 from apex_gpu.analysis.energy import Meter, StepSpan
 from apex_gpu.analysis.gpu_time import GpuTime
 from apex_gpu.analysis.markers import Array
+from apex_gpu.analysis.memory import MemoryAnalysis
 from apex_gpu.analysis.names import short_name
 from apex_gpu.analysis.steps import Pattern, Progress, StepFinder, Usage
 from apex_gpu.analysis.verdict import judge
@@ -26,6 +27,7 @@ class ProcessAnalysis:
     def __init__(self, first: Update, horizon: float | None) -> None:
         self.identity, self.state = first.identity, first.state
         self.meter = Meter()
+        self.memory = MemoryAnalysis(first.identity)
         self._names: list[str] = []
         self._is_device_copy = np.zeros(MAX_NAMES, bool)
         self._gpu_time = GpuTime()
@@ -42,6 +44,7 @@ class ProcessAnalysis:
         if len(update.records) or update.state.name_launches != self.state.name_launches:
             self._kernels = None
         self.state = update.state
+        self.memory.add(update.state)
         if self._finder is None:
             return
         if update.lost:
@@ -105,17 +108,18 @@ class ProcessAnalysis:
         if self._kernels is None:
             self._kernels = self._gpu_time.kernels(self._names, self.state.name_launches)
         progress, span = self._current(), self.step_span()
-        use = self._time_use(progress.usage)
+        use, steps = self._time_use(progress.usage), self._steps(progress)
         utilization = self.meter.utilization(*(span[:2] if span else (0, np.inf)))
         return Process(
             identity=self.identity,
             state=self.state,
             kernels=self._kernels,
-            steps=self._steps(progress),
+            steps=steps,
             time_use=use,
             verdict=judge(use, utilization) if use else None,
             energy=self.meter.energy(span),
             last_operations=self._last_operations(),
+            memory=self.memory.snapshot(steps),
         )
 
     def _steps(self, progress: Progress) -> Steps | None:

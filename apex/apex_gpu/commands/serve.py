@@ -10,8 +10,8 @@ from apex_gpu.metrics import DEFAULT_HOST, DEFAULT_PORT, PUBLISH_SECONDS
 def command(host: str, port: int, all_users: bool) -> None:
     """Serve Prometheus metrics for this machine, at /metrics.
 
-    It follows every process under `apex run` or LD_PRELOAD, and every GPU. Jobs do not depend on
-    it, so it can be started and stopped at any time.
+    It follows every process under `apex run` or LD_PRELOAD, and every GPU, and is the memory oracle
+    of the preloaded ones. Jobs do not depend on it, so it can be started and stopped at any time.
     """
     import signal
     import sys
@@ -21,7 +21,7 @@ def command(host: str, port: int, all_users: bool) -> None:
     from apex_gpu.monitor import Monitor
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with Monitor(all_users) as monitor, MetricsServer(host, port) as server:
+    with Monitor(all_users, steers_pools=True) as monitor, MetricsServer(host, port) as server:
         say(f"metrics are at {server.url}")
         known: list[str] = []
         while True:

@@ -26,6 +26,7 @@ class Point(NamedTuple):
     step_joules: float | None
     busy_share: float | None
     power_watts: float | None  # of the whole GPUs that it uses
+    live_bytes: int | None
 
 
 class History:
@@ -84,4 +85,5 @@ class History:
             step_joules=energy.joules_per_step if energy else None,
             busy_share=use.gpu_busy_share if use else None,
             power_watts=sum(watts) if watts else None,
+            live_bytes=process.memory.live_bytes if process.memory else None,
         )
