@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Installs APEX beside the PyTorch of a GPU machine, then runs the named parts.
+#
+#   scripts/gpu_check.sh RESULTS_FOLDER [PART...]     (default: tests launch)
+#
+# WHEELS names a folder with APEX's wheel and any missing dependency, for a machine with no network.
+# Nothing here changes a GPU's settings.
+set -uo pipefail
+cd "$(dirname "$0")/.."
+results=${1:?usage: gpu_check.sh RESULTS_FOLDER [PART...]}
+shift
+mkdir -p "$results"
+
+site=$(mktemp -d)
+trap 'rm -rf "$site"' EXIT
+install=(python -m pip install --quiet --no-compile --target "$site")
+if [ -n "${WHEELS:-}" ]; then
+    "${install[@]}" --no-index --no-deps "$WHEELS"/*.whl || exit
+else
+    "${install[@]}" --no-deps . cffi pycparser || exit
+fi
+export PYTHONPATH=$site PYTHONUNBUFFERED=1
+
+status=0
+bench() {
+    timeout "$1" python -m apex_gpu bench "${@:2}" --json "$results/$part.json"
+}
+run_part() {
+    case $part in
+    tests) timeout 200 python -m pytest -n 12 -q --tb=short -p no:benchmark tests/gpu ;;
+    launch) bench 60 launch --contenders preload,run,observe ;;
+    headline) bench 400 programs --only launch-bound --contenders plain-again,preload,run,malloc \
+        --rounds 4 --seconds 0.5 --warm-up 1.2 ;;
+    features) bench 300 programs --only launch-bound --contenders submit,submit+blas,observe \
+        --rounds 3 --seconds 0.25 --warm-up 0.6 ;;
+    peers) bench 600 programs --only launch-bound --contenders run,mimalloc,graph,compile \
+        --rounds 3 --seconds 0.2 --warm-up 1.0 ;;
+    never-slower) bench 200 programs --only never-slower,start-up --contenders plain-again,run \
+        --rounds 5 --seconds 0.2 --warm-up 0.8 ;;
+    untuned) bench 300 programs --only untuned --contenders run --rounds 4 --seconds 0.4 ;;
+    accuracy) bench 200 accuracy ;;
+    *) echo "no part is called $part" >&2 && return 2 ;;
+    esac
+}
+[ $# -gt 0 ] || set -- tests launch
+for part in "$@"; do
+    run_part 2>&1 | tee "$results/$part.txt" || status=1
+done
+exit $status
