@@ -143,7 +143,8 @@ uint64_t apex_pool_cap(const struct apex_pool *pool, uint64_t now) {
 
 enum list { BY_AGE, BY_SIZE, BY_LAST_EVENT };
 /* Nodes past the blocks are heads. Unused slots are on a list of their own in BY_AGE's links. */
-enum { HELD = APEX_POOL_BLOCKS, UNUSED, FIRST_BUCKET, NONE = APEX_POOL_NODES };
+enum { HELD = APEX_POOL_BLOCKS, UNUSED, FIRST_BUCKET };
+enum { NONE = APEX_POOL_NODES };
 _Static_assert(FIRST_BUCKET + APEX_POOL_BUCKETS <= APEX_POOL_NODES, "every head needs a node");
 
 static void push(struct apex_pool *pool, enum list list, unsigned head, unsigned node) {

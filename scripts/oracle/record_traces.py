@@ -62,6 +62,7 @@ def start(name: str, folder: Path) -> Process:
 
 
 def has_spoken(process: Process, deadline: float) -> bool:
+    assert process.stdout
     return bool(select.select([process.stdout], [], [], max(0, deadline - time.monotonic()))[0])
 
 

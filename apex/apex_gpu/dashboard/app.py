@@ -20,7 +20,7 @@ from apex_gpu.dashboard.widgets import Lines, Plot, SheetTable
 from apex_gpu.snapshot import Process, Snapshot
 from apex_gpu.text import duration, figure, size
 
-ROOMY_HEIGHT = 34
+ROOMY_HEIGHT, WIDTH_FOR_MEMORY = 34, 100
 
 
 @dataclass
@@ -136,6 +136,7 @@ class Dashboard(App[None]):
         row = ids.index(self._selected_id) if ids else 0
         with self.batch_update():
             self.screen.set_class(self.size.height >= ROOMY_HEIGHT, "roomy")
+            self._plots["live_bytes"].display = self.size.width >= WIDTH_FOR_MEMORY
             self._lines("headline").show([headline if has_looked else "APEX  starting"])
             self._lines("notices").show(content.notices(snapshot))
             self._table("gpus").show(content.gpu_sheet(snapshot))

@@ -154,6 +154,10 @@ PROCESS_METRICS: list[Metric[Watched]] = [
     ),
     Metric("apex_allocations_total", "Allocations from the driver.", _count("allocations")),
     Metric("apex_allocated_bytes_total", "Bytes in those allocations.", _count("allocated_bytes")),
+    Metric("apex_memory_live_bytes", "Device memory allocated, not freed.", _count("live_bytes")),
+    Metric("apex_out_of_memory_total", "Allocations refused for room.", _count("oom_count")),
+    Metric("apex_pool_hits_total", "Allocations that the pool served.", _count("pool_hits")),
+    Metric("apex_pool_held_bytes", "Device memory that the pool holds.", _count("pool_held_bytes")),
     Metric(
         "apex_allocation_seconds_total",
         "Time that threads spent allocating and freeing.",

@@ -95,7 +95,8 @@ def learn_ahead_rules(window: Window, is_served: Array, price: float) -> Rules:
 
 def _choose(candidates: dict[Formula, list[Need]], least: float) -> dict[Formula, list[Need]]:
     """The formulas with the most votes, each for needs of its own."""
-    chosen, taken = {}, set[Need]()
+    chosen: dict[Formula, list[Need]] = {}
+    taken: set[Need] = set()
     for formula, met in sorted(candidates.items(), key=lambda each: -len(each[1])):
         if len(met) < least or len(chosen) == lib.APEX_POOL_AHEAD_SIZES:
             break

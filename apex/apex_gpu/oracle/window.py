@@ -15,7 +15,8 @@ CONTEXTS: int = lib.APEX_POOL_CONTEXTS
 class Window:
     """Its arrays have a row for each event, which is an allocation or a free."""
 
-    def __init__(self) -> None:
+    def __init__(self, capacity: int = CAPACITY) -> None:
+        self._kept = slice(-capacity, None)
         self._history = ffi.new("struct apex_pool_history *")
         self.bytes: Array = np.empty(0, np.int64)
         self.times: Array = np.empty(0)
@@ -41,9 +42,9 @@ class Window:
         np.maximum.at(waits, event_before[waited], calls["wait"][waited])
         # A free counts once its wait is over.
         times = np.concatenate([self.times, (calls["time"] + calls["wait"])[is_event]])
-        self.bytes = np.concatenate([self.bytes, events])[-CAPACITY:]
-        self.keys = np.concatenate([self.keys, keys])[-CAPACITY:]
-        self.times, self.waits = np.maximum.accumulate(times[-CAPACITY:]), waits[-CAPACITY:]
+        self.bytes = np.concatenate([self.bytes, events])[self._kept]
+        self.keys = np.concatenate([self.keys, keys])[self._kept]
+        self.times, self.waits = np.maximum.accumulate(times[self._kept]), waits[self._kept]
 
 
 def next_uses(events: Array) -> Array:

@@ -17,9 +17,10 @@ def memory_use(memory: Memory) -> str:
     line = f"device memory: {size(memory.live_bytes)} live, {size(memory.peak_bytes)} at its peak"
     if memory.tensor_bytes is None:
         return line
+    reserved, peak = size(memory.reserved_bytes or 0), size(memory.peak_tensor_bytes or 0)
     return (
-        f"{line}; PyTorch's tensors take {size(memory.tensor_bytes)} of "
-        f"{size(memory.reserved_bytes or 0)} reserved, {size(memory.peak_tensor_bytes or 0)} at most"
+        f"{line}; PyTorch's tensors take {size(memory.tensor_bytes)} of {reserved} reserved, "
+        f"and {peak} at their peak"
     )
 
 

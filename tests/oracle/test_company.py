@@ -1,0 +1,40 @@
+"""Who else is on a GPU, from what NVML lists."""
+
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from apex_gpu.oracle.company import Company, company_on
+
+GIB = 2**30
+
+
+@pytest.mark.parametrize(
+    ("computing", "drawing", "used", "expected"),
+    [
+        ([(7, GIB)], [], GIB, Company.NONE),
+        ([(7, GIB)], [(7, GIB)], GIB, Company.NONE),
+        ([(7, GIB), (8, GIB)], [], 2 * GIB, Company.OTHERS),
+        ([(0, GIB), (0, GIB)], [], 2 * GIB, Company.OTHERS),
+        ([(7, GIB)], [(8, 0)], GIB, Company.OTHERS),
+        ([(7, GIB)], [], 2 * GIB, Company.UNKNOWN),
+        ([(7, None)], [], GIB, Company.UNKNOWN),
+        ([], [], GIB, Company.UNKNOWN),
+    ],
+)
+def test_a_process_is_alone_only_if_it_owns_what_is_used(
+    monkeypatch, computing, drawing, used, expected
+):
+    def listing(processes):
+        return lambda _: [SimpleNamespace(pid=pid, usedGpuMemory=own) for pid, own in processes]
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", str)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", lambda *_: SimpleNamespace(used=used))
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", listing(computing))
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetGraphicsRunningProcesses", listing(drawing))
+    assert company_on("GPU-0") == expected
+
+
+def test_a_gpu_that_nvml_does_not_know_is_unknown():
+    assert company_on("GPU-none") == Company.UNKNOWN
