@@ -1,6 +1,5 @@
 """A queued operation that fails, `apex off`, and programs that deferring cannot help."""
 
-import os
 import time
 from pathlib import Path
 
@@ -43,20 +42,24 @@ def test_a_short_program_starts_no_thread(run):
 
 def test_one_core_starts_no_thread(run):
     state = run("ring.one_core", mode="default").state
-    assert state.counters["launches_deferred"] == 0
+    assert state.inline_launches["one_core"] and state.counters["launches_deferred"] == 0
 
 
-# Each of these programs runs until the shim reaches the verdict, however long that takes.
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="deferring needs two cores")
-class TestVerdicts:
-    def test_a_launch_bound_loop_is_deferred(self, run):
-        assert run("ring.launch_bound", mode="default").state.counters["launches_deferred"]
-
-    def test_a_sync_after_each_launch_is_not(self, run):
-        assert run("ring.a_sync_after_each", mode="default").state.inline_launches["frequent_waits"]
-
-    def test_a_gpu_bound_loop_is_not(self, run):
-        assert run("ring.gpu_bound", mode="default").state.inline_launches["gpu_bound"]
+@pytest.mark.parametrize(
+    ("program", "verdict"),
+    [
+        ("launch_bound", "deferred"),
+        ("a_sync_after_each", "frequent_waits"),
+        ("gpu_bound", "gpu_bound"),
+    ],
+)
+def test_verdicts(run, program, verdict):
+    """Each program runs until the shim reaches the verdict, however long that takes."""
+    state = run(f"ring.{program}", mode="default").state
+    launches = {"deferred": state.counters["launches_deferred"], **state.inline_launches}
+    if "one_core" in launches:
+        pytest.skip("deferring needs two cores")
+    assert launches.get(verdict)
 
 
 def test_the_submit_thread_sleeps_when_idle(run):

@@ -38,13 +38,16 @@ CASE(arguments_change, "APEX_LAG_US=1") {
     EQUAL(COUNTER(counters.graph_launches), 0);
 }
 
+static int axis;
+
 /* Blocks of `count` add one each, so that the grid shows in the result. */
 static void steps_and_grids(struct gpu *gpu) {
     static unsigned calls;
     CUfunction count;
     OK(cuModuleGetFunction(&count, gpu->module, "count"));
     for (int i = 0; i < BURST / 2; i++, calls++) {
-        unsigned x = 1 + calls % 7, y = 1 + calls / 7 % 3, z = 1 + calls / 21 % 2;
+        unsigned size = 1 + calls % 7;
+        unsigned x = axis == 0 ? size : 1, y = axis == 1 ? size : 1, z = axis == 2 ? size : 1;
         OK(step(gpu));
         OK(cuLaunchKernel(count, x, y, z, 1, 1, 1, 0, gpu->stream, (void *[]){&gpu->word}, NULL));
         gpu->expected += x * y * z;
@@ -53,7 +56,8 @@ static void steps_and_grids(struct gpu *gpu) {
 
 CASE(grids_change, "APEX_LAG_US=1") {
     struct gpu gpu = open_gpu(0);
-    until_batched(&gpu, steps_and_grids);
+    for (axis = 0; axis < 3; axis++)
+        until_batched(&gpu, steps_and_grids);
 }
 
 static void steps_then_poll(struct gpu *gpu) {

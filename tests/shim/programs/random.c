@@ -114,6 +114,9 @@ static void move_to(struct lane *lane, int next) {
     }
     lane->current = next;
     lane->gpu.stream = lane->streams[next];
+    /* The implicit order passes through a stream only by way of work on it. */
+    if (is_implicit)
+        launch_struct(lane);
 }
 
 static void change_stream(struct lane *lane) { move_to(lane, (int)pick(lane, STREAMS)); }

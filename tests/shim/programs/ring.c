@@ -37,11 +37,13 @@ SCENE(a_short_program) {
     EQUAL(count_threads("apex"), 0);
 }
 
+static uint64_t launches_with(enum apex_reason reason) {
+    return reason ? COUNTER(counters.inline_launches[reason]) : COUNTER(counters.launches_deferred);
+}
+
 static void repeat_until(enum apex_reason reason, void (*work)(struct gpu *)) {
     struct gpu gpu = open_gpu(0);
-    while (reason ? !read_counter(offsetof(struct apex_segment, counters.inline_launches) +
-                                  reason * sizeof(uint64_t))
-                  : !COUNTER(counters.launches_deferred))
+    while (!launches_with(reason) && !launches_with(APEX_ONE_CORE))
         work(&gpu);
     verify(&gpu);
 }
