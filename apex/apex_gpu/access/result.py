@@ -24,7 +24,7 @@ class Base:
     """Words that are added up into an address, of which one has to be the pointer."""
 
     offsets: tuple[int, ...]
-    # Nothing loaded from memory is added, so a zero among them is an optional buffer left out.
+    # Nothing loaded from memory is added, so if all are zero, an optional buffer was left out.
     may_be_null: bool
 
 
@@ -48,7 +48,8 @@ class Access:
         }
         found = {at: buffer for at, word in words.items() if (buffer := find(word)) is not None}
         for base in self.bases:
-            if not any(at in found or (base.may_be_null and not words[at]) for at in base.offsets):
+            is_left_out = base.may_be_null and not any(words[at] for at in base.offsets)
+            if not is_left_out and not any(at in found for at in base.offsets):
                 return Barrier("it uses an address that starts in no buffer among its arguments")
         if any(at in found for at in self.integers):
             return Barrier("it mixes one of its pointers with a value loaded from memory")
