@@ -72,8 +72,8 @@ uint64_t read_number(const char *variable, uint64_t fallback, uint64_t low, uint
     uint64_t value = strtoull(text, &end, 10);
     if (!errno && !*end && value >= low && value <= high)
         return value;
-    fprintf(stderr, "simulated driver: ignoring %s, which must be a number from %lu to %lu\n",
-            variable, low, high);
+    (void)fprintf(stderr, "simulated driver: ignoring %s, which must be a number from %lu to %lu\n",
+                  variable, low, high);
     return fallback;
 }
 
@@ -81,16 +81,17 @@ uint64_t read_number(const char *variable, uint64_t fallback, uint64_t low, uint
 static void read_rules(const char *variable, struct rules *rules) {
     for (char *text = getenv(variable); text && *text; text += *text == ',') {
         struct rule rule = {.error = UNKNOWN_ERROR};
-        size_t length = strcspn(text, ":,");
-        snprintf(rule.name, sizeof rule.name, "%.*s", (int)length, text);
-        text += length;
+        char *end = strpbrk(text, ":,");
+        end = end ? end : strchr(text, 0);
+        (void)snprintf(rule.name, sizeof rule.name, "%.*s", (int)(end - text), text);
+        text = end;
         if (*text == ':')
             rule.nth = (unsigned)strtoul(text + 1, &text, 10);
         if (*text == ':')
             rule.error = (int)strtol(text + 1, &text, 10);
         if ((*text && *text != ',') || rules->count == MAX_RULES) {
-            fprintf(stderr, "simulated driver: ignoring %s, which takes up to %d of %s\n", variable,
-                    MAX_RULES, "NAME[:NTH[:ERROR]]");
+            (void)fprintf(stderr, "simulated driver: ignoring %s, which takes up to %d of %s\n",
+                          variable, MAX_RULES, "NAME[:NTH[:ERROR]]");
             rules->count = 0;
             return;
         }
