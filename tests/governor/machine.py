@@ -116,9 +116,6 @@ class Machine:
     def wait_for_a_change(self, found=TOP, gpu=0):
         return wait_until(lambda: (now := self.settings(gpu)) != found and now)
 
-    def wait_until_restored(self, found=TOP):
-        wait_until(lambda: not self.journals() and self.settings() == found)
-
     def wait_for_hold(self, words):
         wait_until(lambda: any(words in (each["reason"] or "") for each in self.statuses()))
 

@@ -9,6 +9,8 @@ from apex_gpu.intervals import Interval
 OUTLIERS_IN_A_CHANGE = 3
 # Beyond this, minutes of baseline would not place the slow-down within a point.
 MOST_NOISE = 0.06
+# Noisy steps get longer windows. At the longest, it holds still and now and then looks afresh.
+FALSE_STARTS, LONGEST_WINDOW, WINDOWS_BEFORE_RETRY = 3, 8, 20
 
 
 class Controller:
@@ -19,7 +21,8 @@ class Controller:
         self._windows = Windows(window_seconds)
         self._policy = Policy(rungs, budget)
         self._past_time = self._past_energy = Total()
-        self._outliers = 0
+        self._usual_window = window_seconds
+        self._outliers = self._false_starts = 0
         self._has_changed_rung = False
 
     @property
@@ -32,7 +35,9 @@ class Controller:
 
     @property
     def is_too_noisy(self) -> bool:
-        return self._policy.estimates.seconds.noise > MOST_NOISE
+        return (
+            self._policy.estimates.seconds.noise > MOST_NOISE or self._false_starts >= FALSE_STARTS
+        )
 
     @property
     def baseline_step(self) -> tuple[float, float]:
@@ -62,17 +67,36 @@ class Controller:
             self._policy.learn(self.rung, window.settled)
             self._policy.charge(window.whole)
             self._has_changed_rung |= self.rung > 0
+            if self.has_baseline:
+                self._false_starts = 0
         else:
             self._outliers += 1
             self._policy.charge_unmeasured(self.rung, max(0.0, window.whole.seconds))
-        is_new = self._outliers >= (OUTLIERS_IN_A_CHANGE if self.has_baseline else 1)
-        if is_new or self._policy.estimates.has_shifted:
-            self.restart(sample.time)
+        if self._outliers and not self.has_baseline:
+            self._false_starts += 1
+            self._start_again(sample.time, widen=self._false_starts >= FALSE_STARTS)
+        elif self._outliers >= OUTLIERS_IN_A_CHANGE or self._policy.estimates.has_shifted:
+            self._start_again(sample.time)
+        elif self._policy.estimates.seconds.noise > MOST_NOISE:
+            self._meet_noise(sample.time)
         elif not self._outliers:
-            rung = 0 if self.is_too_noisy else self._policy.choose(self._windows.seconds)
-            if rung != self.rung:
-                self.rung = rung
-                self._windows.unsettle()
+            self._move(self._policy.choose(self._windows.seconds))
+
+    def _move(self, rung: int) -> None:
+        if rung != self.rung:
+            self.rung = rung
+            self._windows.unsettle()
+
+    def _meet_noise(self, now: float) -> None:
+        has_waited = self._policy.estimates.windows(0) % WINDOWS_BEFORE_RETRY == 0
+        if self._can_widen or has_waited:
+            self._start_again(now, widen=True)
+        else:
+            self._move(0)
+
+    @property
+    def _can_widen(self) -> bool:
+        return self._windows.seconds < LONGEST_WINDOW * self._usual_window
 
     def pause(self, now: float) -> None:
         """Goes back to rung 0 until samples come again, and keeps what it has learnt."""
@@ -81,8 +105,16 @@ class Controller:
 
     def restart(self, now: float, rungs: int | None = None) -> None:
         """Goes back to rung 0 and forgets the workload. Its totals and any debt are kept."""
+        self._rungs, self._false_starts = rungs or self._rungs, 0
+        self._start_again(now)
+        self._windows.seconds = self._usual_window
+
+    def _start_again(self, now: float, widen: bool = False) -> None:
         self.pause(now)
-        old, self._outliers, self._rungs = self._policy, 0, rungs or self._rungs
+        old, self._outliers = self._policy, 0
+        if widen and self._can_widen:
+            self._windows.seconds *= 2
+            self._false_starts = 0
         self._past_time += old.time
         self._past_energy += old.energy
         self.restarts += old.has_baseline

@@ -191,7 +191,7 @@ class GovernedJob:
     def _end_dry_run(self, knob: Knob, rung: int) -> None:
         """What would follow depends on how the job responds, which a dry run cannot see."""
         seconds, joules = self._controller.baseline_step
-        self._rung, self._is_over = rung, True
+        self._rung, self._is_over, self._reason = rung, True, self._obstacle or "it is a dry run"
         plan = f"would now try {setting_text(self.status())}"
         self._tell(
             f"dry run: a step takes {duration(seconds)} and {figure(joules)} J; the governor {plan}"

@@ -32,15 +32,15 @@ class Journal:
         ladder, is_first = knob.ladders[self.uuid], not self._path.exists()
         # The last one too: a kill may come between this record and the change.
         self._applied = [*([] if is_first else self._applied[-1:]), ladder[rung]]
-        entry = {"knob": knob.kind, "found": ladder[0], "applied": self._applied}
         try:
             card = Card(self.uuid)
             floor = min(card.clocks()) if knob.kind == CLOCK else 0
-            write_json(self._path, {"format_version": FORMAT_VERSION, **entry})
+            self._write(knob)
             if knob.kind == CLOCK:
                 pynvml.nvmlDeviceSetGpuLockedClocks(card.handle, floor, ladder[rung])
             else:
                 pynvml.nvmlDeviceSetPowerManagementLimit(card.handle, ladder[rung])
+                self._check_limit(card, knob)
         except OSError as error:
             raise Failure(f"cannot write {self._path}: {error.strerror}") from error
         except pynvml.NVMLError as error:
@@ -51,7 +51,22 @@ class Journal:
                 raise Failure(NEEDS_ROOT) from error
             raise Failure(f"NVML would not change a setting ({error})") from error
 
-    def restore(self) -> bool:
+    def _write(self, knob: Knob) -> None:
+        entry = {"knob": knob.kind, "found": knob.ladders[self.uuid][0], "applied": self._applied}
+        write_json(self._path, {"format_version": FORMAT_VERSION, **entry})
+
+    def _check_limit(self, card: Card, knob: Knob) -> None:
+        """A limit that the driver adjusted must not pass for an administrator's, and stay."""
+        try:
+            if card.has_limit(self._applied[-1]):
+                return
+            self._applied.append(card.limit_milliwatts())
+        except pynvml.NVMLError as error:
+            raise Failure(f"NVML would not read back the power limit ({error})") from error
+        self._write(knob)
+        raise Failure("the GPU did not take the power limit that it was given")
+
+    def restore(self, keep: bool = False) -> bool:
         """Returns whether there was anything to undo. After a Failure the journal stays."""
         if not self._path.exists():
             return False
@@ -66,7 +81,8 @@ class Journal:
                         f"cannot restore {self.uuid} ({error}): run `sudo apex govern --restore`"
                     ) from error
                 time.sleep(RETRY_SECONDS)
-        self._path.unlink(missing_ok=True)
+        if not keep:
+            self._path.unlink(missing_ok=True)
         return True
 
     def _read(self) -> tuple[str, int, list[int]]:
@@ -89,7 +105,7 @@ def _put_back(card: Card, kind: str, found: int, applied: list[int]) -> None:
         return
     try:
         # Any other limit is an administrator's, and newer than the one that was found.
-        is_ours = any(map(card.has_limit, applied))
+        is_ours = any(map(card.has_limit, [found, *applied]))
     except pynvml.NVMLError:
         is_ours = True
     if is_ours:

@@ -13,6 +13,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import pynvml
+
 from apex_gpu.errors import say
 from apex_gpu.governor.changing.journal import Journal
 from apex_gpu.governor.hands import Failure
@@ -65,11 +67,12 @@ class Watchdog:
             self._process.wait(END_SECONDS)
 
 
-def _restore(journals: Sequence[Journal], cause: str) -> None:
-    lines = []
+def _restore(journals: Sequence[Journal], is_alive: bool) -> None:
+    """A governor that is alive may wake in the middle of a change, so its journals stay."""
+    cause, lines = "has stopped responding" if is_alive else "ended early", []
     for journal in journals:
         try:
-            if journal.restore():
+            if journal.restore(keep=is_alive):
                 lines.append(f"the governor {cause}; its watchdog restored {journal.uuid}")
         except Failure as failure:
             lines.append(str(failure))
@@ -87,14 +90,12 @@ def _main(folder: str, simulated: str, patience: str, *uuids: str) -> None:
         channel.send(b".")
         while True:
             if not select.select([channel], [], [], float(patience))[0]:
-                _restore(journals, "has stopped responding")
-            elif not channel.recv(4096):
+                _restore(journals, is_alive=True)
+            if not channel.recv(4096):
                 break
-    _restore(journals, "ended early")
+    _restore(journals, is_alive=False)
 
 
 if __name__ == "__main__":
-    import pynvml
-
     with suppress(pynvml.NVMLError):
         _main(*sys.argv[1:])

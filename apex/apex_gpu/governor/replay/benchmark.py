@@ -45,7 +45,8 @@ def replay(curves: Sequence[Curve], method: str, conditions: Conditions) -> Iter
     for curve in curves:
         rungs = [curve.points[setting] for setting in thin(curve.points)]
         for seed in range(conditions.seeds):
-            world = World(rungs, seconds, noise, f"{seed} {curve.name}")
+            # By its figures, so that neither a name nor the order of rows changes the noise.
+            world = World(rungs, seconds, noise, f"{seed} {rungs}")
             yield Run(curve, world.run(METHODS[method](len(rungs), conditions.budget)))
 
 

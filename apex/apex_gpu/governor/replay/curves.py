@@ -23,7 +23,6 @@ Points = dict[float, tuple[float, float]]
 @dataclass(frozen=True)
 class Curve:
     gpu: str
-    name: str
     points: Points  # by setting: time and energy, as ratios to those of the highest
 
     def best_saving(self, budget: float) -> float:
@@ -117,4 +116,4 @@ def _curve(key: tuple[str, ...], points: Points) -> Curve:
                 f"in the curve {name}, setting {setting:g} is over {WIDEST_RATIO} times away "
                 "from the highest; check its units and decimal marks"
             )
-    return Curve(key[NAMES.index("gpu")], name, ratios)
+    return Curve(key[NAMES.index("gpu")], ratios)
