@@ -247,26 +247,28 @@ def test_every_nvml_call_and_every_error_in_turn_leaves_the_job_running(in_lanes
 
     def lane(machine, _, trials):
         machine.call("nvmlDeviceSetPowerManagementLimit", TOP[1])
-        for call, nth, error in trials:
-            env = {"APEX_SIM_FAIL": f"{call}:{nth}:{error}"} | (
-                POWER_ONLY if call in POWER_CALLS else {}
-            )
-            # The job reads its pace from NVML too.
-            run = machine.run_governed(env=env, command=["env", "-u", "APEX_SIM_FAIL", *PROGRAM])
-            wait_until(lambda: has_met_the_error(machine, run, nth))  # noqa: B023
-            output = run.finish()
-            if "--restore" in output:
-                assert machine.apex("govern", "--restore")[0] == 0
-            assert machine.settings() == TOP and not machine.journals(), (call, error, output)
+        for trial in trials:
+            run_through_error(machine, *trial)
 
     in_lanes(lane, always + once)
 
 
-def has_met_the_error(machine, run, nth):
-    if "ungoverned" in run.output:
-        return True
-    if nth:
-        return False
-    # Some readings can be done without, and a reset is needed only at the end.
-    held = [why for each in machine.statuses() for why in each["held_seconds"] if "NVML" in why]
-    return held or machine.settings() != TOP
+def run_through_error(machine, call, nth, error):
+    def has_met_it():
+        if "ungoverned" in run.output:
+            return True
+        if nth:  # The call that failed may have been one that is retried.
+            return machine.setter_calls() > calls_before + 2 * nth
+        # Some readings can be done without, and a reset may be needed only at the end.
+        reasons = [why for each in machine.statuses() for why in each["held_seconds"]]
+        return "NVML" in "".join(reasons) or machine.settings() != TOP
+
+    env = {"APEX_SIM_FAIL": f"{call}:{nth}:{error}"} | (POWER_ONLY if call in POWER_CALLS else {})
+    calls_before = machine.setter_calls()
+    # The job reads its pace from NVML too.
+    run = machine.run_governed(env=env, command=["env", "-u", "APEX_SIM_FAIL", *PROGRAM])
+    wait_until(has_met_it)
+    output = run.finish()
+    if "--restore" in output:
+        assert machine.apex("govern", "--restore")[0] == 0
+    assert machine.settings() == TOP and not machine.journals(), (call, error, output)
