@@ -32,6 +32,13 @@ ROUTES = {"direct": "DIRECT", "read": "READ"} | dict.fromkeys(
 ABI_SUFFIX = re.compile(r"(_v\d+)?(_pt(ds|sz))?$")
 IPC_HANDLE_WORDS = 8
 REGISTER_WORDS = 6
+# How an argument names device memory. "-" stands for not at all.
+ADDRESS_LETTERS = {
+    r"CUdeviceptr(_v2)? \w": "p",
+    r"const CUDA_MEMCPY2D(_v2)? ?\*": "2",
+    r"const CUDA_MEMCPY3D(_v2)? ?\*": "3",
+    r".*CUDA_MEMCPY3D_(PEER|BATCH_OP)|CUdeviceptr(_v2)? ?\* ?dsts": "?",  # in any context
+}
 
 
 @dataclass(frozen=True, order=True)
@@ -45,6 +52,7 @@ class Function:
     arity: int = 0
     words: int = 0  # to forward: enough for every ABI of the name
     stream: int = -1
+    addresses: str = ""
 
 
 def expand_braces(pattern: str) -> list[str]:
@@ -78,6 +86,10 @@ def declarations(header: Path) -> str:
     return subprocess.run([*command, typedefs], check=True, capture_output=True, text=True).stdout
 
 
+def address_letter(parameter: str) -> str:
+    return next((v for k, v in ADDRESS_LETTERS.items() if re.match(k, parameter)), "-")
+
+
 def with_parameters(row: Function, parameters: str, per_thread: bool) -> Function:
     items = [] if parameters.strip() == "void" else [p.strip() for p in parameters.split(",")]
     words = len(items)
@@ -93,6 +105,7 @@ def with_parameters(row: Function, parameters: str, per_thread: bool) -> Functio
         arity=len(items),
         words=words,
         stream=streams[0] if streams else -1,
+        addresses="".join(map(address_letter, items)).rstrip("-"),
     )
 
 
@@ -146,7 +159,8 @@ def glibc_versions() -> list[str]:
 def c_rows(functions: list[Function]) -> str:
     return "".join(
         f'{{"{f.name}", "{f.signature}", {f.since}, CLASS_{f.kind}, {f.library}, '
-        f"{f.arity}, {f.words}, {f.stream}, {int(f.per_thread)}}},\n"
+        f"{f.arity}, {f.words}, {f.stream}, {int(f.per_thread)}, "
+        f'"{f.addresses}"}},\n'
         for f in functions
     )
 

@@ -27,5 +27,7 @@ def test_random_program(run_each_build, seed):
     for order, mode in enumerate(["plain", "default", "always", "lag"], start=4 * seed):
         result = run(mode, order)
         assert result.stdout == expected, mode
+        if mode != "plain":
+            assert result.state.counters["pool_hits"] >= 5
         if mode in ("always", "lag"):
             assert result.state.counters["launches_deferred"] >= 20

@@ -53,7 +53,10 @@ def test_exports():
     by_default = {name.partition("@")[0] for name in exports if name.count("@") != 1}
     assert by_default == {"dlsym", "__gmon_start__"}
     others = {name.partition("@")[0] for name in exports if not name.startswith("cu")}
-    assert others - by_default == {"pthread_cond_wait"}
+    assert others - by_default == {
+        "pthread_cond_wait",
+        "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE",
+    }
 
 
 def test_it_links_to_libc_alone():

@@ -39,7 +39,7 @@ def test_records_describe_the_calls(run):
         (Kind.LAUNCH, "empty", 105),
         (Kind.MEMSET, "cuMemsetD16Async", 20),
         (Kind.COPY, "cuMemcpyDtoDAsync_v2", 24),
-        (Kind.FREE, "cuMemFree_v2", 0),
+        (Kind.FREE, "cuMemFree_v2", 256),
     ]
     assert np.flatnonzero(records["flags"] & DEFERRED).tolist() == [4, 6]
     assert (np.diff(records["time"].astype(np.int64)) > 0).all()

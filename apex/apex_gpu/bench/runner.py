@@ -15,6 +15,9 @@ from apex_gpu.bench.contenders import Contender
 from apex_gpu.bench.contest import Schedule
 from apex_gpu.bench.launch import measure_launches
 from apex_gpu.bench.machine import this_machine
+from apex_gpu.bench.memory.catalog import MemoryProgram
+from apex_gpu.bench.memory.table import memory_lines
+from apex_gpu.bench.memory.turns import measure_memory
 from apex_gpu.bench.results import ProgramResult, launch_bound_means
 from apex_gpu.bench.suite import batches, run_suite, split_by_need
 from apex_gpu.bench.tables import accuracy_lines, launch_lines, program_lines, summary_lines
@@ -105,6 +108,17 @@ class Bench:
                 self.failed |= bool(result.error)
                 self._save(accuracy=results)
                 show(accuracy_lines(result))
+
+    def memory(self, programs: Sequence[MemoryProgram], variants: Sequence[Contender]) -> None:
+        if not self._machine.gpu or self._machine.simulated:
+            show(["memory: skipped, as it needs a real NVIDIA GPU"])
+            return
+        results = []
+        for result in measure_memory(programs, variants, self._space):
+            results.append(asdict(result))
+            self.failed |= result.failed
+            self._save(memory=results)
+            show(memory_lines(result))
 
     def _save(self, **sections: Any) -> None:
         self._document.update(sections)

@@ -29,6 +29,13 @@ only_option = click.option(
 record_option = click.option(
     "--record", type=Path, metavar="DIR", help="Keep a recording of each `apex run`."
 )
+variant_option = click.option(
+    "--variant",
+    "variants",
+    multiple=True,
+    metavar="'NAME:BASE:VAR=x --option'",
+    help="One more contender: BASE with more variables and `apex run` options.",
+)
 simulate_option = click.option("--simulate", is_flag=True, help="Use the simulated GPU.")
 
 
@@ -37,13 +44,7 @@ def turn_options(contenders: str, rounds: int, seconds: float) -> Callable[[Any]
         click.option(
             "--contenders", default=contenders, metavar="LIST", help="Who runs beside plain."
         ),
-        click.option(
-            "--variant",
-            "variants",
-            multiple=True,
-            metavar="'NAME:BASE:VAR=x --option'",
-            help="One more contender: BASE with more variables and `apex run` options.",
-        ),
+        variant_option,
         click.option("--rounds", default=rounds, type=click.IntRange(1, 1000), help="Turns each."),
         click.option(
             "--seconds", default=seconds, type=Seconds(60), help="Length of plain's turn."
@@ -185,6 +186,28 @@ def accuracy(
     selection = select_programs(only), select_contenders(contenders)
     with benchmarking(json_path, python=python) as bench:
         bench.accuracy(*selection, Schedule(1, seconds, warm_up=0, record=record))
+
+
+@command.command()
+@click.option("--only", default="all", metavar="LIST", help="The benchmarks to run.")
+@variant_option
+@click.option("--timeout", default=TIMEOUT, type=Seconds(3600), help="For a contender's turn.")
+@json_option
+@python_option
+def memory(
+    only: str, variants: tuple[str, ...], timeout: float, json_path: Path | None, python: str | None
+) -> None:
+    """Time the pool, `compress`, `l2` and `spill`.
+
+    It needs the GPU to itself, and `spill` fills its memory for a moment. The benchmarks are cupy,
+    empty-cache, whole-program, pair, thrust, compress, l2 and spill; the last five need nvcc.
+    """
+    from apex_gpu.bench.contenders import select_contenders
+    from apex_gpu.bench.memory.catalog import select_memory_programs
+
+    selection = select_memory_programs(only), select_contenders("", variants)[1:]
+    with benchmarking(json_path, python=python, timeout=timeout) as bench:
+        bench.memory(*selection)
 
 
 @command.command()

@@ -8,6 +8,7 @@
 #include "driver/driver.h"
 #include "driver/gpu_time.h"
 #include "driver/streams.h"
+#include "pool/exhaustion.h"
 
 static bool is_ordered_after_queue(struct order order) {
     /* Without APEX this thread would still be inside the call that it queued. */
@@ -43,14 +44,22 @@ static COLD void name_entry(struct entry *entry) {
     unlock();
 }
 
-/* Shows in the segment which call this thread is in. Returns the one that it was in. */
-static uint32_t call_enter(struct entry *entry, uint64_t now) {
+uint32_t call_enter(struct entry *entry, uint64_t now) {
     if (unlikely(!PEEK(entry->subject)))
         name_entry(entry);
     uint32_t outer_call = PEEK(self.slot->call);
     POKE(self.slot->since, now);
     POKE(self.slot->call, PEEK(entry->subject));
     return outer_call;
+}
+
+void call_leave(uint32_t outer_call) { POKE(self.slot->call, outer_call); }
+
+static COLD int handle_error(struct entry *entry, const word *args, int error) {
+    if (error == CUDA_ERROR_OUT_OF_MEMORY)
+        error = exhaustion_retry(entry, args);
+    contexts_note_error(error);
+    return error;
 }
 
 struct call call_untimed(struct entry *entry, const word *args, struct order order) {
@@ -65,9 +74,9 @@ struct call call_untimed(struct entry *entry, const word *args, struct order ord
     if (likely(call.result == CUDA_SUCCESS)) {
         call.result = call_sampled(entry, args);
         if (unlikely(call.result != CUDA_SUCCESS) && !entry->is_library)
-            contexts_note_error(call.result);
+            call.result = handle_error(entry, args, call.result);
     }
-    POKE(self.slot->call, outer_call);
+    call_leave(outer_call);
     return call;
 }
 
@@ -92,7 +101,8 @@ void call_record(const struct call *call, enum apex_record_kind kind, word objec
                                       .amount = amount,
                                       .subject = trace_entry_name(call->entry),
                                       .kind = kind,
-                                      .flags = call->result ? APEX_FLAG_FAILED : 0});
+                                      .flags = (call->result ? APEX_FLAG_FAILED : 0) |
+                                               (call->is_pooled ? APEX_FLAG_POOLED : 0)});
 }
 
 int on_read(struct entry *entry, word *args) {

@@ -19,8 +19,13 @@ struct call {
     struct entry *entry;
     int result;
     bool passed_queue; /* it left work queued behind a stuck submitter */
+    bool is_pooled;    /* an event of the pool's history */
     uint64_t start, drained, end;
 };
+
+/* Shows in the segment which call this thread is in. Returns the one that it was in. */
+uint32_t call_enter(struct entry *entry, uint64_t now);
+void call_leave(uint32_t outer_call);
 
 /* Returns false if it left work in the queue. */
 bool drain_for(struct order order);

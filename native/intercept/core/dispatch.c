@@ -2,11 +2,31 @@
 #include <errno.h>
 
 #include "blas/matmul.h"
+#include "core/activity.h"
 #include "core/failure.h"
 #include "core/gate.h"
 #include "core/process.h"
 #include "core/thread.h"
 #include "driver/gpu_time.h"
+#include "l2/l2.h"
+#include "pool/screen.h"
+
+static __attribute__((noinline)) int handle_screened(struct entry *entry, word *args) {
+    union screened_copy copy;
+    if (*entry->function->addresses)
+        screen_arguments(entry, args, &copy);
+    else
+        l2_observe(entry, args);
+    return entry->handle(entry, args);
+}
+
+static inline int handle(struct entry *entry, word *args) {
+    int result =
+        unlikely(entry->is_screened) ? handle_screened(entry, args) : entry->handle(entry, args);
+    if (entry->may_start_work)
+        activity_note_work();
+    return result;
+}
 
 static COLD int dispatch_slowly(struct entry *entry, word *args) {
     if (entry->kind == CLASS_proc_address)
@@ -18,6 +38,7 @@ static COLD int dispatch_slowly(struct entry *entry, word *args) {
     /* From a signal handler, usually on its way to exit: the state may be half written. */
     if (self.holds_lock) {
         queue_wait(queue_tail());
+        activity_note_work();
         return call_real(entry, args);
     }
     if (!process_is_running()) {
@@ -33,7 +54,10 @@ static COLD int dispatch_slowly(struct entry *entry, word *args) {
         thread_register();
     if (self.trial)
         matmul_note_trial_call(entry, args);
-    return entry->handle(entry, args);
+    activity_enter_slowly();
+    int result = handle(entry, args);
+    activity_leave_slowly();
+    return result;
 }
 
 /* The stub's own load of the target orders the entry's fields, but TSan cannot see assembly. */
@@ -43,10 +67,13 @@ static void acquire_entry(const struct entry *entry) {
 
 USED_BY_STUBS int dispatch(struct entry *entry, word *args) {
     acquire_entry(entry);
-    /* A thread has a slot only in a running process. */
-    if (unlikely(!self.slot || self.trial || self.holds_lock || self.is_submitting))
+    /* A thread has a depth only in a running process. */
+    if (unlikely(!self.depth || self.trial || self.holds_lock || self.is_submitting))
         return dispatch_slowly(entry, args);
-    return entry->handle(entry, args);
+    unsigned depth = activity_enter();
+    int result = handle(entry, args);
+    activity_leave(depth);
+    return result;
 }
 
 static int return_failure(void) { return PEEK(failure_error); }

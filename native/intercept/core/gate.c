@@ -7,6 +7,7 @@
 #include "core/queue.h"
 #include "core/segment.h"
 #include "driver/gpu_time.h"
+#include "pool/keeper.h"
 
 _Static_assert(APEX_REASON_COUNT <= 64, "a reason is a bit of `shut`");
 
@@ -68,24 +69,47 @@ static void turn_off_queue_users(const char *detail) {
     turn_off(APEX_BATCH, stepped_aside[APEX_SUBMIT], detail);
 }
 
+/* The memory features' share of a reason that was found for `submit`. */
+static void turn_off_memory_features(enum apex_reason reason, const char *detail) {
+    bool is_for_all = reason == APEX_BYPASSED || reason == APEX_SWITCHED_OFF;
+    if (is_for_all || reason == APEX_PROFILER || reason == APEX_DEBUGGER || reason == APEX_FAILED) {
+        turn_off(APEX_POOL, reason, detail);
+        turn_off(APEX_L2, reason, detail);
+    }
+    if (is_for_all) {
+        turn_off(APEX_COMPRESS, reason, detail);
+        turn_off(APEX_SPILL, reason, detail);
+    }
+}
+
+static bool is_about_memory(enum apex_feature feature) {
+    return feature == APEX_POOL || feature == APEX_COMPRESS || feature == APEX_L2 ||
+           feature == APEX_SPILL;
+}
+
 void step_aside(enum apex_feature feature, enum apex_reason reason, const char *detail) {
     if (feature == APEX_SUBMIT)
         gpu_time_stop();
     lock();
     turn_off(feature, reason, detail);
-    if (feature == APEX_SUBMIT)
+    if (feature == APEX_SUBMIT) {
         turn_off_queue_users(detail);
+        turn_off_memory_features(reason, detail);
+    }
     /* These change how the program looks to its observer, or were meant for all of APEX. */
     if (reason == APEX_PROFILER || reason == APEX_DEBUGGER || reason == APEX_SWITCHED_OFF)
         turn_off(APEX_HOST, reason, detail);
     unlock();
-    if (!self.is_submitting)
+    if (!self.is_submitting && !is_about_memory(feature))
         queue_wait(queue_tail());
+    if ((feature == APEX_SUBMIT || feature == APEX_POOL) && has_stepped_aside(APEX_POOL))
+        keeper_empty_pool(reason == APEX_BYPASSED || reason == APEX_SHARED_MEMORY ||
+                          (feature == APEX_POOL && reason == APEX_NO_RESOURCES));
 }
 
 void gate_obey_switch(void) {
-    if (unlikely(is_switched_off()) &&
-        !(has_stepped_aside(APEX_SUBMIT) && has_stepped_aside(APEX_HOST)))
+    static bool has_obeyed;
+    if (unlikely(is_switched_off()) && !__atomic_exchange_n(&has_obeyed, true, __ATOMIC_RELAXED))
         step_aside(APEX_SUBMIT, APEX_SWITCHED_OFF, "");
 }
 
@@ -98,6 +122,7 @@ void gate_start(void) {
     if (stepped_aside[APEX_SUBMIT])
         turn_off_queue_users("needs submit");
     feature_report(APEX_HOST, APEX_FEW_LAUNCHES, "");
+    feature_report(APEX_L2, APEX_FEW_LAUNCHES, "");
     gate_judge(options()->always_defer ? APEX_ACTIVE : APEX_FEW_LAUNCHES);
     unlock();
 }

@@ -20,7 +20,7 @@ void feature_report(enum apex_feature feature, enum apex_reason reason, const ch
 /* These must not have it. */
 
 void gate_start(void);
-/* Turns a feature off for good and drains the queue. */
+/* Turns a feature off for good and, unless it is only about memory, drains the queue. */
 void step_aside(enum apex_feature feature, enum apex_reason reason, const char *detail);
 /* Acts on `apex off`. */
 void gate_obey_switch(void);

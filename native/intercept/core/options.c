@@ -34,6 +34,13 @@ static unsigned features_in(const char *list) {
     return features;
 }
 
+/* Nine digits at most, so that a count of megabytes fits. */
+static uint64_t number_in(const char *name, unsigned shift) {
+    const char *text = setting(name);
+    size_t digits = strspn(text, "0123456789");
+    return digits && digits <= 9 && !text[digits] ? strtoull(text, NULL, 10) << shift : NOT_SET;
+}
+
 static void parse(void) {
     parsed.features = (ON_BY_DEFAULT | features_in(setting("APEX_ENABLE"))) &
                       ~features_in(setting("APEX_DISABLE"));
@@ -44,6 +51,10 @@ static void parse(void) {
             lag ? (unsigned)smaller(lag, MAX_LAG_MICROSECONDS) : DEFAULT_LAG_MICROSECONDS;
     }
     parsed.always_defer = parsed.lag_microseconds || strcmp(setting("APEX_SUBMIT"), "always") == 0;
+    parsed.pool_ignores_plan = strcmp(setting("APEX_POOL"), "always") == 0;
+    parsed.pool_bytes = number_in("APEX_POOL_MB", 20);
+    parsed.spill_bytes = number_in("APEX_SPILL_MB", 20);
+    parsed.spill_refusals = number_in("APEX_SPILL_REFUSALS", 0);
     (void)sscanf(setting("APEX_RUN"), "%32[0-9A-Za-z]", parsed.run);
 }
 

@@ -4,12 +4,16 @@
 
 #include "base.h"
 
+#define NOT_SET UINT64_MAX
+
 struct options {
     unsigned features; /* bit i: feature i is enabled */
     bool observe;
     bool always_defer;
     unsigned lag_microseconds;
-    char run[33]; /* empty outside `apex run` */
+    bool pool_ignores_plan;
+    uint64_t pool_bytes, spill_bytes, spill_refusals; /* each may be NOT_SET */
+    char run[33];                                     /* empty outside `apex run` */
 };
 
 const struct options *options(void);

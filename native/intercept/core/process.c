@@ -16,6 +16,7 @@
 #include "driver/gpu_time.h"
 #include "host/host.h"
 #include "loader/bypass.h"
+#include "pool/arenas.h"
 
 enum { EXIT_PATIENCE_MICROSECONDS = 2000000, MAX_EXIT_HANDLERS = 16384 };
 
@@ -35,6 +36,7 @@ static void drain_at_exit(void) {
         gate_close(APEX_EXITING);
         contexts_outdate();
         unlock();
+        arenas_close();
     }
     queue_wait(self.last_queued);
     /* Another thread's work may be stuck behind a kernel that will never finish. */
@@ -111,6 +113,7 @@ static void in_forked_child(void) {
         return;
     state = FORKED;
     self.slot = NULL;
+    self.depth = NULL;
     queue_abandon();
     segment_after_fork();
 }

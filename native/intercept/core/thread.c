@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "core/activity.h"
 #include "core/segment.h"
 
 __thread struct thread self;
@@ -21,6 +22,9 @@ static void release_slot(void *unused) {
         return;
     POKE(segment->threads[self.slot_index].tid, 0);
     self.slot = &overflow_slot;
+    /* It may have been cancelled inside a call. */
+    activity_leave(0);
+    self.depth = NULL;
     /* The slot's next owner writes after this one has stopped. */
     __atomic_store_n(&slot_is_taken[self.slot_index], false, __ATOMIC_RELEASE);
 }
@@ -40,6 +44,7 @@ COLD void thread_register(void) {
             continue;
         self.slot = &segment->threads[i];
         self.slot_index = (uint16_t)i;
+        self.depth = activity_depth_of_slot(i);
         POKE(self.slot->tid, (uint32_t)self.tid);
         pthread_setspecific(exit_key, self.slot);
         return;

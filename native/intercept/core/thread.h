@@ -6,6 +6,7 @@
 
 struct thread {
     struct apex_thread *slot;   /* NULL until the thread's first call */
+    unsigned *depth;            /* of the calls that it is in; NULL without a slot of its own */
     uint64_t last_queued;       /* queue position of its newest operation */
     uint64_t judged_window;     /* the last of the judge's windows in which it launched */
     struct matmul_trial *trial; /* set while it runs a new matrix call inline */

@@ -6,6 +6,7 @@
 #include "core/map.h"
 #include "driver/driver.h"
 #include "driver/streams.h"
+#include "pool/arenas.h"
 
 static struct map origins; /* from the stream that began a capture to its context */
 static unsigned active;
@@ -32,6 +33,7 @@ int on_capture_begin(struct entry *entry, word *args) {
     generation++;
     gate_close(APEX_CAPTURING);
     unlock();
+    arenas_await_users();
     int result = call_barrier(entry, args, ORDER(AFTER_STREAM, stream));
     lock();
     /* If it cannot be remembered, it counts as never ending. */

@@ -12,9 +12,13 @@
 #include "driver/kernels.h"
 #include "driver/ranges.h"
 #include "driver/streams.h"
+#include "pool/arenas.h"
 
 static uint64_t generation OWN_LINE = 1;
 static struct map primary_contexts; /* by device + 1 */
+static unsigned contexts_made;
+
+bool contexts_are_several(void) { return PEEK(contexts_made) > 1; }
 
 uint64_t contexts_generation(void) { return PEEK(generation); }
 
@@ -75,7 +79,7 @@ static void drain_and_forget_everything(void) {
     unlock();
 }
 
-COLD void contexts_note_error(int result) {
+bool error_ends_context(int result) {
     switch (result) {
     case CUDA_ERROR_DEINITIALIZED:
     case CUDA_ERROR_ECC_UNCORRECTABLE:
@@ -95,15 +99,30 @@ COLD void contexts_note_error(int result) {
     case CUDA_ERROR_MPS_CLIENT_TERMINATED:
     case CUDA_ERROR_EXTERNAL_DEVICE:
     case CUDA_ERROR_UNKNOWN:
-        drain_and_forget_everything();
-        break;
+        return true;
     default:
-        break;
+        return false;
     }
+}
+
+COLD void contexts_note_error(int result) {
+    if (!error_ends_context(result))
+        return;
+    step_aside(APEX_POOL, APEX_FATAL_ERROR, "");
+    drain_and_forget_everything();
+}
+
+void contexts_drop_graphs(CUcontext context) {
+    drain_and_drop_graphs(context);
+    lock();
+    gate_open(APEX_STATE_CHANGING);
+    unlock();
 }
 
 int on_unknown(struct entry *entry, word *args) {
     drain_and_forget_everything();
+    /* It may start work, begin a capture or end a context, and APEX does not see it return. */
+    step_aside(APEX_POOL, APEX_BYPASSED, entry->function->name);
     return failure_for(entry, args);
 }
 
@@ -122,12 +141,16 @@ int on_context_flags(struct entry *entry, word *args) {
     return state_change_end(&call);
 }
 
-int on_context_create(struct entry *entry, word *args) { return on_unordered(entry, args); }
+int on_context_create(struct entry *entry, word *args) {
+    ADD(contexts_made, 1);
+    return on_unordered(entry, args);
+}
 
 int on_primary_retain(struct entry *entry, word *args) {
     int result = on_unordered(entry, args);
     if (result == CUDA_SUCCESS) {
         lock();
+        ADD(contexts_made, !map_get(&primary_contexts, (uint32_t)args[1] + 1));
         map_put(&primary_contexts, (uint32_t)args[1] + 1, *(word *)as_pointer(args[0]));
         unlock();
     }
@@ -138,13 +161,26 @@ static void context_gone(CUcontext context) {
     forget_context(context);
     captures_context_gone(context);
     failure_context_gone(context);
+    arenas_context_gone(context);
+}
+
+/* The same as teardown_begin(), for a call that may end the context. */
+static struct call destruction_begin(struct entry *entry, const word *args, CUcontext context) {
+    arenas_pause();
+    return teardown_begin(entry, args, context);
+}
+
+static int destruction_end(const struct call *call) {
+    state_change_end(call);
+    arenas_resume();
+    return call->result;
 }
 
 int on_context_destroy(struct entry *entry, word *args) {
-    struct call call = teardown_begin(entry, args, as_pointer(args[0]));
+    struct call call = destruction_begin(entry, args, as_pointer(args[0]));
     if (call.result == CUDA_SUCCESS)
         context_gone(as_pointer(args[0]));
-    return state_change_end(&call);
+    return destruction_end(&call);
 }
 
 static CUcontext primary_context(word device) {
@@ -156,16 +192,16 @@ static CUcontext primary_context(word device) {
 
 int on_primary_reset(struct entry *entry, word *args) {
     CUcontext context = primary_context(args[0]);
-    struct call call = teardown_begin(entry, args, context);
+    struct call call = destruction_begin(entry, args, context);
     if (call.result == CUDA_SUCCESS)
         context_gone(context);
-    return state_change_end(&call);
+    return destruction_end(&call);
 }
 
 /* Libraries retain and release freely; only the last release destroys the context. */
 int on_primary_release(struct entry *entry, word *args) {
     CUcontext context = primary_context(args[0]);
-    struct call call = teardown_begin(entry, args, context);
+    struct call call = destruction_begin(entry, args, context);
     unlock();
     unsigned flags = 0;
     int is_active = 0;
@@ -174,5 +210,5 @@ int on_primary_release(struct entry *entry, word *args) {
     lock();
     if (call.result == CUDA_SUCCESS && !is_active)
         context_gone(context);
-    return state_change_end(&call);
+    return destruction_end(&call);
 }

@@ -8,6 +8,11 @@
 uint64_t contexts_generation(void);
 /* Changes it. Needs the lock. */
 void contexts_outdate(void);
+/* Whether the process has ever had more than one. */
+bool contexts_are_several(void);
+/* Frees the memory of `batch`'s graphs. */
+void contexts_drop_graphs(CUcontext context);
+bool error_ends_context(int result);
 /* After an error that spoils its context, calls run inline again, and so fail at once. */
 void contexts_note_error(int result);
 

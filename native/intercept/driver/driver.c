@@ -26,7 +26,24 @@ static const char *first_missing(const char *const *names) {
     return *names;
 }
 
+/* Every memory feature keeps its blocks in an arena. */
+static const char *first_missing_for_memory(const char *const *own) {
+    const char *missing =
+        first_missing((const char *[]){EACH_FUNCTION_FOR_SUBMIT(NAME) EACH_FUNCTION_FOR_TIMING(NAME)
+                                           EACH_FUNCTION_FOR_POOL(NAME) "cuDeviceGetAttribute",
+                                       NULL});
+    return missing ? missing : first_missing(own);
+}
+
 const char *driver_find_missing_function(enum apex_feature feature) {
+    if (feature == APEX_POOL)
+        return first_missing_for_memory((const char *[]){NULL});
+    if (feature == APEX_COMPRESS)
+        return first_missing_for_memory((const char *[]){EACH_FUNCTION_FOR_COMPRESS(NAME) NULL});
+    if (feature == APEX_L2)
+        return first_missing_for_memory((const char *[]){EACH_FUNCTION_FOR_L2(NAME) NULL});
+    if (feature == APEX_SPILL)
+        return first_missing_for_memory((const char *[]){EACH_FUNCTION_FOR_SPILL(NAME) NULL});
     if (feature == APEX_SUBMIT)
         return first_missing((const char *[]){EACH_FUNCTION_FOR_SUBMIT(NAME) NULL});
     if (feature == APEX_BATCH)
@@ -43,4 +60,9 @@ CUcontext current_context(void) {
     if (likely(driver.cuCtxGetCurrent))
         driver.cuCtxGetCurrent(&context);
     return context;
+}
+
+word current_context_id(void) {
+    unsigned long long id = 0;
+    return likely(driver.cuCtxGetId) && driver.cuCtxGetId(NULL, &id) == CUDA_SUCCESS ? id + 1 : 0;
 }

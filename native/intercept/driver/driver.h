@@ -18,10 +18,23 @@ enum { MIN_DRIVER_VERSION = 12040 }; /* brought cuFuncGetParamInfo */
 #define EACH_FUNCTION_FOR_BATCH(X)                                                                 \
     X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode_v2) X(cuGraphInstantiateWithFlags)   \
     X(cuGraphExecKernelNodeSetParams_v2) X(cuGraphLaunch) X(cuGraphExecDestroy)
+#define EACH_FUNCTION_FOR_POOL(X)                                                                  \
+    X(cuMemAlloc_v2) X(cuMemFree_v2) X(cuMemGetInfo_v2) X(cuDeviceTotalMem_v2)                     \
+    X(cuCtxSynchronize) X(cuCtxRecordEvent)
+#define EACH_FUNCTION_FOR_COMPRESS(X)                                                              \
+    X(cuMemCreate) X(cuMemRelease) X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemMap)          \
+    X(cuMemUnmap) X(cuMemSetAccess) X(cuMemGetAllocationGranularity)                               \
+    X(cuMemGetAllocationPropertiesFromHandle)
+#define EACH_FUNCTION_FOR_L2(X)                                                                    \
+    X(cuStreamSetAttribute) X(cuCtxGetLimit) X(cuCtxSetLimit) X(cuCtxResetPersistingL2Cache)
+#define EACH_FUNCTION_FOR_SPILL(X)                                                                 \
+    X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemHostGetDevicePointer_v2)
 #define EACH_FUNCTION(X)                                                                           \
     EACH_FUNCTION_FOR_SUBMIT(X) EACH_FUNCTION_FOR_TIMING(X) EACH_FUNCTION_FOR_BATCH(X)             \
-    X(cuDriverGetVersion) X(cuGetErrorName) X(cuDeviceGetCount) X(cuDeviceGetUuid_v2)              \
-    X(cuPointerGetAttribute) X(cuMemGetAddressRange_v2)
+    EACH_FUNCTION_FOR_POOL(X) EACH_FUNCTION_FOR_COMPRESS(X) EACH_FUNCTION_FOR_L2(X)                \
+    EACH_FUNCTION_FOR_SPILL(X) X(cuDriverGetVersion) X(cuGetErrorName) X(cuDeviceGetCount)         \
+    X(cuDeviceGetUuid_v2) X(cuPointerGetAttribute) X(cuMemGetAddressRange_v2)                      \
+    X(cuDeviceGetAttribute)
 // clang-format on
 
 extern struct driver {
@@ -38,5 +51,7 @@ const char *driver_find_missing_function(enum apex_feature feature);
 bool driver_can_time_kernels(void);
 /* NULL if there is none. */
 CUcontext current_context(void);
+/* Unlike a handle, it never comes to mean another context. 0 if there is none. */
+word current_context_id(void);
 
 #endif

@@ -4,6 +4,7 @@
 #include "core/segment.h"
 #include "driver/events.h"
 #include "driver/streams.h"
+#include "pool/pool.h"
 
 static FLATTEN int synchronize(struct entry *entry, const word *args, struct order order) {
     struct call call = call_inline(entry, args, order);
@@ -22,7 +23,11 @@ int on_stream_sync(struct entry *entry, word *args) {
 
 int on_context_sync(struct entry *entry, word *args) {
     CUcontext context = entry->function->arity ? as_pointer(args[0]) : NULL;
-    return synchronize(entry, args, ORDER(AFTER_CONTEXT, context));
+    word pooled_context = pool_before_synchronize(context);
+    int result = synchronize(entry, args, ORDER(AFTER_CONTEXT, context));
+    if (pooled_context && result == CUDA_SUCCESS)
+        pool_after_synchronize(pooled_context);
+    return result;
 }
 
 int on_event_sync(struct entry *entry, word *args) {

@@ -5,6 +5,7 @@
 #include "core/gate.h"
 #include "core/lock.h"
 #include "core/options.h"
+#include "l2/l2.h"
 #include "loader/binding.h"
 
 _Static_assert(sizeof(struct entry) == ENTRY_BYTES, "stubs.S indexes entries");
@@ -91,6 +92,34 @@ static enum route route_of(const struct function *function) {
     return classes[function->kind].route;
 }
 
+static bool may_start_work(enum function_class kind) {
+    switch (kind) {
+    case CLASS_plain_alloc:
+    case CLASS_alloc_pitch:
+    case CLASS_plain_free:
+    case CLASS_memory_info:
+    case CLASS_pointer_query:
+    case CLASS_context_sync:
+    case CLASS_stream_sync:
+    case CLASS_event_sync:
+    case CLASS_stream_query:
+    case CLASS_event_query:
+    case CLASS_event_elapsed:
+    case CLASS_get_device:
+    case CLASS_primary_state:
+        return false;
+    default:
+        return true;
+    }
+}
+
+/* A free looks its address up anyway. */
+static bool is_screened(const struct function *function) {
+    return l2_observes(function->kind) ||
+           (*function->addresses && function->kind != CLASS_plain_free &&
+            function->kind != CLASS_free);
+}
+
 /* Needs entries_lock. */
 static void fill(struct entry *entry, const struct function *function, void *real, bool per_thread,
                  enum route route) {
@@ -103,6 +132,8 @@ static void fill(struct entry *entry, const struct function *function, void *rea
     entry->kind = function->kind;
     entry->per_thread = per_thread;
     entry->is_library = function->library != LIBRARY_DRIVER;
+    entry->may_start_work = may_start_work(function->kind);
+    entry->is_screened = is_screened(function);
     void *targets[] = {[ROUTE_DIRECT] = real,
                        [ROUTE_READ] = route_read,
                        [ROUTE_BEFORE] = route_before,

@@ -31,6 +31,7 @@ struct function {
     uint8_t words;
     int16_t stream; /* position of the stream argument */
     bool per_thread;
+    char addresses[8]; /* a letter an argument; see generate_entries.py */
 };
 
 struct entry;
@@ -46,6 +47,8 @@ struct entry {
     uint8_t kind;
     bool per_thread;
     bool is_library;
+    bool may_start_work;
+    bool is_screened; /* the pool or `l2` looks at its arguments first */
 } __attribute__((aligned(ENTRY_BYTES)));
 
 #define CLASS_HANDLER(name, route) handler on_##name;

@@ -148,6 +148,12 @@ end dlsym
 apex_export_condition_wait:
     jmp placement_condition_wait
 
+    .globl apex_export_tensors_report
+    .type apex_export_tensors_report, @function
+    .symver apex_export_tensors_report, "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE@APEX_DRIVER"
+apex_export_tensors_report:
+    jmp tensors_report
+
 /* call_from(handle, name, function, via): `function` returns to `via`, which returns here. */
 function call_from
     lea 1f(%rip), %rax

@@ -20,6 +20,9 @@
 #define GLIBC_BASE_VERSION "GLIBC_2.2.5"
 #define GLIBC_CONDITION_VERSION "GLIBC_2.3.2"
 
+/* c10::reportMemoryUsageToProfiler(void *, int64_t, size_t, size_t, c10::Device) */
+#define TORCH_MEMORY_REPORT "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
+
 #ifndef __ASSEMBLER__
 extern char stubs[], route_around[], route_before[], route_read[];
 void *call_from(void *handle, const char *name, void *function, const void *via);

@@ -237,6 +237,19 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxResetPersistingL2Cache(void) {
+    ENTER(cuCtxResetPersistingL2Cache, 11000);
+    CUcontext context;
+    return context_current(&context);
+}
+
+/* Every simulated device can reach all memory anyway. */
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
+    ENTER(cuCtxEnablePeerAccess, 4000);
+    REQUIRE_VALUE(peer && !flags);
+    return find(peer, &peer);
+}
+
 CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
     ENTER(cuCtxGetStreamPriorityRange, 5050);
     CUcontext context;

@@ -100,7 +100,8 @@ struct CUevent_st {
     CUcontext context;
     unsigned flags;
     struct mark mark;
-    uint64_t record_id; /* of the latest record, or 0 */
+    uint64_t context_serial; /* set if the latest record was of the whole context */
+    uint64_t record_id;      /* of the latest record, or 0 */
     uint64_t time;
     struct shared_event *shared;
     int shared_file;
@@ -177,7 +178,8 @@ struct allocation {
     enum memory_kind kind;
     unsigned flags;
     uint64_t id;
-    bool freed; /* by the program, though queued work may still use it */
+    bool is_mapping; /* made by cuMemMap */
+    bool freed;      /* by the program, though queued work may still use it */
 };
 
 static inline void *host_pointer(CUdeviceptr address) { return (void *)(uintptr_t)address; }
@@ -186,6 +188,9 @@ static inline void *host_pointer(CUdeviceptr address) { return (void *)(uintptr_
 struct allocation *memory_find(CUdeviceptr address);
 /* What running work may touch around an address. Takes the lock itself. */
 struct ptx_range memory_range(uint64_t address);
+/* Takes device memory for cuMemCreate, or with a negative size gives it back. */
+CUresult memory_charge(CUdevice device, int64_t size);
+void memory_map(CUdeviceptr base, size_t size, CUdevice device);
 void memory_release(CUdeviceptr base);
 void memory_destroy(CUcontext context);
 

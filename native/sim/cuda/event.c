@@ -131,10 +131,30 @@ static CUresult record(CUevent event, CUstream stream, unsigned flags) {
         operation.sync.mark = latest_record(event);
     }
     event->record_id = operation.sync.id;
-    event->capture_id = 0;
+    event->capture_id = event->context_serial = 0;
     engine_push(stream, &operation);
     event->mark = engine_tail(stream);
     return CUDA_SUCCESS;
+}
+
+/* Such a record can be queried, but not waited for. */
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {
+    ENTER(cuCtxRecordEvent, 12050);
+    TRY(find(event));
+    REQUIRE_HANDLE(event->context == context);
+    TRY(capture_forbid_context(context));
+    event->mark = (struct mark){};
+    event->capture_id = 0;
+    event->context_serial = engine_tail(NULL).serial;
+    return CUDA_SUCCESS;
+}
+
+static bool context_has_reached(CUcontext context, uint64_t serial) {
+    FOR_EACH(struct CUstream_st, stream, &streams) {
+        if (stream->context == context && !mark_reached((struct mark){stream, NULL, serial}))
+            return false;
+    }
+    return true;
 }
 
 static CUresult wait_in_stream(CUstream stream, CUevent event, unsigned flags) {
@@ -159,6 +179,8 @@ static CUresult query(CUevent event) {
     TRY(find(event));
     REQUIRE(!event->capture_id, CUDA_ERROR_CAPTURED_EVENT);
     TRY(capture_forbid_unsafe_call());
+    REQUIRE(!event->context_serial || context_has_reached(event->context, event->context_serial),
+            CUDA_ERROR_NOT_READY);
     return mark_reached(latest_record(event)) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 

@@ -44,7 +44,7 @@ struct ptx_range memory_range(uint64_t address) {
 }
 
 static bool is_on_device(const struct allocation *allocation) {
-    return allocation->kind <= MEMORY_MANAGED;
+    return allocation->kind <= MEMORY_MANAGED && !allocation->is_mapping;
 }
 
 static bool is_small_block(const struct allocation *allocation) {
@@ -64,6 +64,17 @@ static void insert(struct allocation allocation) {
     small_blocks += is_small_block(&allocation);
     if (is_on_device(&allocation))
         *used_bytes(allocation.device) += allocation.size;
+}
+
+CUresult memory_charge(CUdevice device, int64_t size) {
+    REQUIRE(size <= (int64_t)(settings.memory_bytes - *used_bytes(device)),
+            CUDA_ERROR_OUT_OF_MEMORY);
+    *used_bytes(device) += (uint64_t)size;
+    return CUDA_SUCCESS;
+}
+
+void memory_map(CUdeviceptr base, size_t size, CUdevice device) {
+    insert((struct allocation){.base = base, .size = size, .device = device, .is_mapping = true});
 }
 
 void memory_release(CUdeviceptr base) {
@@ -117,7 +128,9 @@ static CUresult free_now(CUdeviceptr address, unsigned kinds, CUresult otherwise
     TRY(context_current(&context));
     TRY(capture_forbid_unsafe_call());
     struct allocation *allocation = memory_find(address);
-    REQUIRE(allocation && allocation->base == address && kinds >> allocation->kind & 1, otherwise);
+    REQUIRE(allocation && allocation->base == address && kinds >> allocation->kind & 1 &&
+                !allocation->is_mapping,
+            otherwise);
     call_costs(is_small_block(allocation) && small_blocks > 1 ? SMALL_BLOCK_COST : FREE_COST);
     allocation->freed = true;
     CUresult result = engine_finish(allocation->context ? allocation->context : context);
@@ -157,6 +170,27 @@ API(cuMemAlloc, 2000,
     (CUdeviceptr_v1 * address __attribute__((unused)), unsigned size __attribute__((unused))),
     CUDA_ERROR_INVALID_CONTEXT)
 
+CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
+                            unsigned element) {
+    ENTER(cuMemAllocPitch_v2, 3020);
+    size_t row = (width + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT, size = 0;
+    REQUIRE_VALUE(pitch && (element == 4 || element == 8 || element == 16));
+    REQUIRE(!__builtin_mul_overflow(row, height, &size), CUDA_ERROR_OUT_OF_MEMORY);
+    TRY(allocate_now(address, size, MEMORY_DEVICE, 0));
+    *pitch = row;
+    return CUDA_SUCCESS;
+}
+
+/* No process can open the handle. */
+CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
+    ENTER(cuIpcGetMemHandle, 4010);
+    const struct allocation *allocation = memory_find(address);
+    REQUIRE_VALUE(handle && allocation && allocation->kind == MEMORY_DEVICE && allocation->context);
+    *handle = (CUipcMemHandle){};
+    memcpy(handle->reserved, &allocation->id, sizeof allocation->id);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags) {
     ENTER(cuMemHostRegister_v2, 6050);
     CUcontext context;
@@ -191,7 +225,8 @@ static CUresult free_in_stream(CUdeviceptr address, CUstream stream) {
     if (!address)
         return CUDA_SUCCESS;
     struct allocation *allocation = memory_find(address);
-    REQUIRE_VALUE(allocation && allocation->base == address && allocation->kind == MEMORY_DEVICE);
+    REQUIRE_VALUE(allocation && allocation->base == address && allocation->kind == MEMORY_DEVICE &&
+                  !allocation->is_mapping);
     allocation->freed = true;
     return stream_submit(stream,
                          &(struct operation){.kind = OPERATION_FREE, .memory.target = address});

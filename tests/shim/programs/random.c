@@ -156,6 +156,26 @@ static void move_memory(struct lane *lane) {
     lane->gpu.buffer = moved;
 }
 
+/* Every lane uses the same few sizes, and frees with work still on its way. */
+static void use_a_temporary(struct lane *lane) {
+    size_t bytes = 256U << pick(lane, 3), pitch;
+    unsigned way = pick(lane, 8);
+    unsigned long long id;
+    CUdeviceptr temporary;
+    LOG(way ? cuMemAlloc(&temporary, bytes) : cuMemAllocPitch(&temporary, &pitch, bytes, 1, 4));
+    LOG(cuMemsetD32Async(temporary, pick(lane, 1000), 1, lane->gpu.stream));
+    LOG(cuMemcpyDtoDAsync(some_word(lane), temporary, 4, lane->gpu.stream));
+    if (way == 1)
+        LOG(cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, temporary));
+    if (way == 2)
+        LOG(cuMemFree(temporary + 128));
+    if (way == 3)
+        LOG(cuCtxSynchronize());
+    LOG(way == 4 ? cuMemFreeAsync(temporary, lane->gpu.stream) : cuMemFree(temporary));
+    if (way == 5)
+        LOG(cuMemAlloc(&temporary, pick(lane, 2) ? 0 : SIZE_MAX / 2));
+}
+
 static void step_on_host(void *word) { *(uint32_t *)word = 17 * *(uint32_t *)word + 1; }
 
 static void call_host(struct lane *lane) {
@@ -193,11 +213,14 @@ static void make_a_call(struct lane *lane) {
     static const struct {
         void (*make)(struct lane *);
         unsigned weight;
-    } calls[] = {
-        {launch, 89},        {launch_a_loop, 1},  {launch_struct, 45},   {fill, 12},
-        {copy, 12},          {upload, 3},         {download, 4},         {wait_on_host, 7},
-        {change_stream, 10}, {replace_stream, 2}, {change_attribute, 8}, {reload_module, 1},
-        {move_memory, 2},    {call_host, 1},      {use_bad_handles, 3}};
+    } calls[] = {{launch, 79},        {use_a_temporary, 10},
+                 {launch_a_loop, 1},  {launch_struct, 45},
+                 {fill, 12},          {copy, 12},
+                 {upload, 3},         {download, 4},
+                 {wait_on_host, 7},   {change_stream, 10},
+                 {replace_stream, 2}, {change_attribute, 8},
+                 {reload_module, 1},  {move_memory, 2},
+                 {call_host, 1},      {use_bad_handles, 3}};
     for (unsigned i = 0, ticket = pick(lane, 200);; ticket -= calls[i++].weight)
         if (ticket < calls[i].weight)
             return calls[i].make(lane);

@@ -1,0 +1,1 @@
+"""Benchmarks of `pool`, `compress`, `l2` and `spill`."""

@@ -1,0 +1,288 @@
+/* A trial times the same number of launches without the window, with it, and without it again.
+ * It never waits: each phase ends at the first launch that finds its events complete. */
+#include "l2/l2.h"
+
+#include <stdio.h>
+
+#include "core/gate.h"
+#include "core/lock.h"
+#include "core/options.h"
+#include "core/segment.h"
+#include "core/time.h"
+#include "driver/driver.h"
+#include "driver/streams.h"
+#include "l2/survey.h"
+#include "pool/arenas.h"
+
+/* TIMED_LAUNCHES holds whole rounds of a loop of 1 to 6, 8, 10 or 12 kernels. */
+enum { SURVEYED_LAUNCHES = 60, WARM_UP_LAUNCHES = 12, TIMED_LAUNCHES = 120 };
+enum { FIRST_REST = 250000, LONGEST_REST = 300000000, REST_WHEN_KEPT = 30000000 }; /* µs */
+/* Shorter kernels wait for their launches, and would lose more with `batch` than they could gain.
+ */
+static const double MIN_LAUNCH_MILLISECONDS = 0.02;
+static const double MIN_GAIN = 1.03;
+
+/* Some GPUs keep a line once in each half of the cache, so both sizes of set-aside are tried. */
+enum phase { RESTING, SURVEY, SETTLE_FIRST, BEFORE, TIGHT, ROOMY, SETTLE_AGAIN, AFTER, PHASES };
+
+static bool has_changed_policy;
+static struct spinlock trial_lock;
+static struct {
+    enum phase phase;
+    word context_id;
+    CUstream stream;
+    CUevent begin, end;
+    unsigned launches;
+    uint64_t rest, rest_until;
+    struct survey survey;
+    struct candidate buffer;
+    float milliseconds[PHASES];
+    bool has_window, has_set_aside;
+    size_t former_set_aside;
+} trial;
+
+bool l2_observes(enum function_class kind) {
+    return feature_is_wanted(APEX_L2) &&
+           (kind == CLASS_launch || kind == CLASS_launch_ex || kind == CLASS_stream_attribute ||
+            kind == CLASS_stream_destroy || kind == CLASS_unload);
+}
+
+static void report(enum apex_reason reason, const char *detail) {
+    lock();
+    feature_report(APEX_L2, reason, detail);
+    unlock();
+}
+
+static int set_window(CUdeviceptr address, size_t bytes) {
+    CUstreamAttrValue value = {
+        .accessPolicyWindow = {as_pointer(address), bytes, bytes ? 1.0F : 0.0F,
+                               bytes ? CU_ACCESS_PROPERTY_PERSISTING : CU_ACCESS_PROPERTY_NORMAL,
+                               CU_ACCESS_PROPERTY_NORMAL}};
+    drain_for(ORDER(AFTER_CONTEXT));
+    int error =
+        driver.cuStreamSetAttribute(trial.stream, CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW, &value);
+    trial.has_window = bytes && !error;
+    POKE(segment->counters.l2_window_bytes, trial.has_window ? bytes : 0);
+    return error;
+}
+
+static int apply(enum phase phase) {
+    /* A graph's kernels would not inherit the window. */
+    if (!has_stepped_aside(APEX_BATCH))
+        step_aside(APEX_BATCH, APEX_UNUSUAL_CALL, "l2 has given a stream a cache policy");
+    if (!trial.has_set_aside) {
+        int error =
+            driver.cuCtxGetLimit(&trial.former_set_aside, CU_LIMIT_PERSISTING_L2_CACHE_SIZE);
+        if (error)
+            return error;
+    }
+    trial.has_set_aside = true;
+    int error = set_window(trial.buffer.address, trial.buffer.bytes);
+    return error ? error
+                 : (int)driver.cuCtxSetLimit(CU_LIMIT_PERSISTING_L2_CACHE_SIZE,
+                                             phase == TIGHT ? trial.buffer.bytes
+                                                            : trial.survey.largest_bytes);
+}
+
+static void withdraw(void) {
+    if (trial.has_window)
+        set_window(0, 0);
+    if (trial.has_set_aside) {
+        driver.cuCtxSetLimit(CU_LIMIT_PERSISTING_L2_CACHE_SIZE, trial.former_set_aside);
+        driver.cuCtxResetPersistingL2Cache();
+    }
+    trial.has_set_aside = false;
+}
+
+static void enter(enum phase phase) {
+    trial.phase = phase;
+    trial.launches = 0;
+}
+
+static void rest_for(uint64_t microseconds) {
+    trial.rest_until = ticks_now() + ticks_in_microseconds(microseconds);
+    enter(RESTING);
+}
+
+static void reject(enum apex_reason reason, const char *detail) {
+    withdraw();
+    report(reason, detail);
+    trial.rest = smaller(larger(4 * trial.rest, FIRST_REST), LONGEST_REST);
+    rest_for(trial.rest);
+}
+
+static void give_up(enum apex_reason reason, const char *detail) {
+    withdraw();
+    step_aside(APEX_L2, reason, detail);
+}
+
+static size_t device_limit(CUdevice_attribute attribute) {
+    CUdevice device = 0;
+    int value = 0;
+    if (!driver.cuCtxGetDevice(&device))
+        driver.cuDeviceGetAttribute(&value, attribute, device);
+    return value > 0 ? (size_t)value : 0;
+}
+
+static void begin_survey(CUstream stream) {
+    if (!trial.has_window)
+        trial.stream = stream;
+    trial.survey = (struct survey){
+        .largest_bytes = smaller(device_limit(CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE),
+                                 device_limit(CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE))};
+    enter(SURVEY);
+    if (!trial.survey.largest_bytes)
+        give_up(APEX_UNSUPPORTED, "");
+}
+
+static void conclude_survey(void) {
+    const struct candidate *winner = survey_winner(&trial.survey);
+    if (!winner) {
+        reject(APEX_NO_HOT_BUFFER, "");
+        return;
+    }
+    trial.buffer = *winner;
+    enter(trial.has_window ? SETTLE_FIRST : BEFORE);
+    if (trial.has_window)
+        set_window(0, 0);
+}
+
+static int decide(void) {
+    const float *times = trial.milliseconds;
+    enum phase best = times[TIGHT] <= times[ROOMY] ? TIGHT : ROOMY;
+    double gain = (times[BEFORE] < times[AFTER] ? times[BEFORE] : times[AFTER]) / times[best];
+    char detail[64];
+    (void)snprintf(detail, sizeof detail, "%.2fx with %zu MB in L2", gain,
+                   trial.buffer.bytes >> 20);
+    if (!(gain >= MIN_GAIN)) {
+        reject(APEX_NO_GAIN, detail);
+        return CUDA_SUCCESS;
+    }
+    report(APEX_ACTIVE, detail);
+    trial.rest = 0;
+    rest_for(REST_WHEN_KEPT);
+    return apply(best);
+}
+
+static int conclude_phase(void) {
+    enum phase ended = trial.phase;
+    if (ended == AFTER)
+        return decide();
+    if (ended == BEFORE && trial.milliseconds[BEFORE] < TIMED_LAUNCHES * MIN_LAUNCH_MILLISECONDS) {
+        reject(APEX_NO_GAIN, "the kernels are too short to gain");
+        return CUDA_SUCCESS;
+    }
+    enter(ended + 1);
+    if (trial.phase == TIGHT || trial.phase == ROOMY)
+        return apply(trial.phase);
+    /* Launches that still have the window would fill the cache again if it were reset now. */
+    if (trial.phase == SETTLE_AGAIN)
+        return set_window(0, 0);
+    withdraw();
+    return CUDA_SUCCESS;
+}
+
+static int record(CUevent *event) {
+    int error = *event ? CUDA_SUCCESS : driver.cuEventCreate(event, CU_EVENT_DEFAULT);
+    drain_for(ORDER(AFTER_CONTEXT));
+    return error ? error : (int)driver.cuEventRecord(*event, trial.stream);
+}
+
+static int time_launch(void) {
+    bool only_settles = trial.phase == SETTLE_FIRST || trial.phase == SETTLE_AGAIN;
+    unsigned first = only_settles ? 0 : WARM_UP_LAUNCHES;
+    unsigned last = first + (only_settles ? 1 : TIMED_LAUNCHES), launch = trial.launches++;
+    if (launch == first || launch == last)
+        return record(launch == first ? &trial.begin : &trial.end);
+    if (launch < last)
+        return CUDA_SUCCESS;
+    int result =
+        driver.cuEventElapsedTime(&trial.milliseconds[trial.phase], trial.begin, trial.end);
+    if (result == CUDA_ERROR_NOT_READY)
+        return CUDA_SUCCESS;
+    return result ? result : conclude_phase();
+}
+
+static bool buffer_exists(void) {
+    lock();
+    const struct block *block = block_at(trial.buffer.address);
+    bool exists = block && block->bytes == trial.buffer.bytes && block->state == BLOCK_LIVE;
+    unlock();
+    return exists;
+}
+
+static void observe_launch(const struct launch *launch, CUstream stream) {
+    if ((trial.has_window || trial.phase > SURVEY) && !buffer_exists())
+        reject(APEX_NO_HOT_BUFFER, "");
+    if (trial.phase == RESTING && ticks_now() > trial.rest_until)
+        begin_survey(stream);
+    if (trial.phase == SURVEY) {
+        if (stream == trial.stream)
+            survey_launch(&trial.survey, launch);
+        else
+            trial.survey.launches++;
+        if (trial.survey.launches == SURVEYED_LAUNCHES)
+            conclude_survey();
+    } else if (trial.phase != RESTING && stream == trial.stream && time_launch() != CUDA_SUCCESS) {
+        give_up(APEX_UNSUPPORTED, "the driver refused a cache policy");
+    }
+}
+
+static void observe_in_own_context(const struct entry *entry, const word *args) {
+    if (has_stepped_aside(APEX_L2)) {
+        withdraw();
+    } else if (entry->kind == CLASS_stream_destroy) {
+        if (as_pointer(args[0]) == trial.stream && (trial.phase != RESTING || trial.has_window))
+            reject(APEX_NO_HOT_BUFFER, "");
+    } else if (entry->kind == CLASS_launch || (entry->kind == CLASS_launch_ex && args[0])) {
+        struct launch launch = launch_read(entry, args);
+        CUstream stream = stream_named(entry, launch.config.hStream);
+        if (stream != CU_STREAM_PER_THREAD)
+            observe_launch(&launch, stream);
+    }
+}
+
+/* Needs the lock. `l2` serves one context: the first to launch, and after its end the next. */
+static bool is_own_context(word id) {
+    if (id != trial.context_id && arena_find(id) && !arena_find(trial.context_id)) {
+        trial = (__typeof__(trial)){.context_id = id};
+        segment->counters.l2_window_bytes = 0;
+    }
+    return id && id == trial.context_id;
+}
+
+static bool sets_own_policy(const struct entry *entry, const word *args) {
+    if (entry->kind == CLASS_unload)
+        return entry->function->arity == 2 &&
+               (unsigned)args[0] == CU_LIMIT_PERSISTING_L2_CACHE_SIZE;
+    return entry->kind == CLASS_stream_attribute;
+}
+
+void l2_observe(const struct entry *entry, const word *args) {
+    if (self.trial || (has_stepped_aside(APEX_L2) && !PEEK(has_changed_policy)))
+        return;
+    if (sets_own_policy(entry, args))
+        step_aside(APEX_L2, APEX_UNUSUAL_CALL, "the program sets a cache policy of its own");
+    bool is_launch = entry->kind == CLASS_launch || entry->kind == CLASS_launch_ex;
+    if (!is_launch)
+        spin_lock(&trial_lock);
+    else if (!spin_try_lock(&trial_lock))
+        return;
+    word id = current_context_id();
+    lock();
+    bool is_usable = is_own_context(id) && arenas_use_begins();
+    /* Its handle may come back as another stream's, which must not inherit the trial. */
+    if (!is_usable && entry->kind == CLASS_stream_destroy && as_pointer(args[0]) == trial.stream) {
+        trial.has_window = false;
+        rest_for(FIRST_REST);
+    }
+    unlock();
+    if (is_usable) {
+        observe_in_own_context(entry, args);
+        lock();
+        arenas_use_ends();
+        unlock();
+    }
+    POKE(has_changed_policy, trial.has_set_aside);
+    spin_unlock(&trial_lock);
+}

@@ -1,0 +1,129 @@
+#include "pool/blocks.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+#include "core/map.h"
+#include "core/segment.h"
+
+static struct map by_address, sizes[BY_HANDLE + 1];
+static void *by_range;
+static uint64_t live_bytes, held_bytes, bytes_in[MEMORY_SPILLED + 1];
+static size_t hidden_count;
+
+uint64_t blocks_live_bytes(void) { return live_bytes; }
+uint64_t blocks_bytes_in(enum block_memory memory) { return bytes_in[memory]; }
+size_t blocks_hidden(void) { return PEEK(hidden_count); }
+
+static void show(uint64_t value, uint64_t *counter, uint64_t *peak) {
+    *counter = value;
+    *peak = larger(*peak, value);
+}
+
+static void show_totals(void) {
+    struct apex_counters *counters = &segment->counters;
+    show(live_bytes, &counters->live_bytes, &counters->peak_live_bytes);
+    show(held_bytes, &counters->pool_held_bytes, &counters->pool_peak_held_bytes);
+}
+
+/* `sign` is 1 or -1. */
+static void count(const struct block *block, int sign) {
+    uint64_t bytes = block->bytes * (uint64_t)sign;
+    if (block->state != BLOCK_LIVE)
+        POKE(hidden_count, hidden_count + (size_t)sign);
+    if (block->state > BLOCK_LEAVING) {
+        held_bytes += bytes;
+        return;
+    }
+    live_bytes += bytes;
+    bytes_in[block->memory] += bytes;
+    struct apex_counters *counters = &segment->counters;
+    if (unlikely(block->memory == MEMORY_COMPRESSIBLE))
+        show(bytes_in[block->memory], &counters->compressible_bytes,
+             &counters->peak_compressible_bytes);
+    if (unlikely(block->memory == MEMORY_SPILLED))
+        show(bytes_in[block->memory], &counters->spilled_bytes, &counters->peak_spilled_bytes);
+}
+
+void block_set_state(struct block *block, enum block_state state) {
+    count(block, -1);
+    block->state = state;
+    count(block, 1);
+    show_totals();
+}
+
+/* Blocks that overlap are equal. */
+static int compare(const void *first, const void *second) {
+    const struct block *a = first, *b = second;
+    return a->address + a->bytes <= b->address ? -1 : b->address + b->bytes <= a->address;
+}
+
+struct block *block_overlapping(CUdeviceptr address, size_t bytes) {
+    struct block *const *node =
+        tfind(&(struct block){.address = address, .bytes = bytes}, &by_range, compare);
+    return node ? *node : NULL;
+}
+
+struct block *block_at(CUdeviceptr address) { return as_pointer(map_get(&by_address, address)); }
+struct block *block_containing(CUdeviceptr address) { return block_overlapping(address, 1); }
+
+static void destroy(struct block *block) {
+    tdelete(block, &by_range, compare);
+    count(block, -1);
+    show_totals();
+    free(block);
+}
+
+void block_remove(struct block *block) {
+    map_remove(&by_address, block->address);
+    destroy(block);
+}
+
+struct block *block_add(struct block model) {
+    struct block *block = malloc(sizeof *block);
+    if (!block)
+        return NULL;
+    *block = model;
+    if (!map_put(&by_address, block->address, (word)block)) {
+        free(block);
+        return NULL;
+    }
+    if (!tsearch(block, &by_range, compare)) {
+        map_remove(&by_address, block->address);
+        free(block);
+        return NULL;
+    }
+    count(block, 1);
+    show_totals();
+    return block;
+}
+
+struct visitor {
+    bool (*visit)(struct block *, void *);
+    void *data;
+};
+
+static bool destroy_if_told(word value, void *data) {
+    const struct visitor *visitor = data;
+    bool is_unwanted = visitor->visit(as_pointer(value), visitor->data);
+    if (is_unwanted)
+        destroy(as_pointer(value));
+    return is_unwanted;
+}
+
+void blocks_visit(bool (*visit)(struct block *, void *), void *data) {
+    map_remove_if(&by_address, destroy_if_told, &(struct visitor){visit, data});
+}
+
+size_t size_forget(enum size_book book, word key) {
+    size_t bytes = map_remove(&sizes[book], key);
+    live_bytes -= bytes;
+    show_totals();
+    return bytes;
+}
+
+void size_remember(enum size_book book, word key, size_t bytes) {
+    size_forget(book, key);
+    live_bytes += map_put(&sizes[book], key, bytes) ? bytes : 0;
+    show_totals();
+}

@@ -1,0 +1,50 @@
+/* The device allocations that exist, whether the program has them or APEX does.
+ * Everything here needs the lock, and a block is good only while that is held. */
+#ifndef APEX_BLOCKS_H
+#define APEX_BLOCKS_H
+
+#include "base.h"
+
+enum block_state {
+    BLOCK_LIVE,    /* the program's */
+    BLOCK_LEAVING, /* its free is waiting for the GPU */
+    BLOCK_HELD,    /* in its arena's cache */
+    BLOCK_DOOMED,  /* to be released at the next safe moment */
+};
+
+enum block_memory { MEMORY_PLAIN, MEMORY_MANAGED, MEMORY_COMPRESSIBLE, MEMORY_SPILLED };
+
+struct block {
+    CUdeviceptr address;
+    size_t bytes;
+    CUcontext context;
+    struct arena *arena; /* NULL if the pool does not know its context */
+    struct block *next_doomed;
+    enum block_state state;
+    enum block_memory memory;
+    bool is_exposed;    /* something outside its context may know it, so it is never reused */
+    bool may_be_in_use; /* doomed without a wait for the GPU */
+};
+
+/* It must overlap no other. NULL if memory ran out. */
+struct block *block_add(struct block block);
+void block_remove(struct block *block);
+void block_set_state(struct block *block, enum block_state state);
+struct block *block_at(CUdeviceptr address);
+struct block *block_containing(CUdeviceptr address);
+struct block *block_overlapping(CUdeviceptr address, size_t bytes);
+/* Removes each block for which `visit` returns true. */
+void blocks_visit(bool (*visit)(struct block *, void *), void *data);
+
+/* For allocations that have no block: stream-ordered ones by address, cuMemCreate's by handle. */
+enum size_book { BY_ADDRESS, BY_HANDLE };
+void size_remember(enum size_book book, word key, size_t bytes);
+/* Returns the size, or 0. */
+size_t size_forget(enum size_book book, word key);
+
+uint64_t blocks_live_bytes(void);
+uint64_t blocks_bytes_in(enum block_memory memory);
+/* With or without the lock: how many the program has freed and the driver has not. */
+size_t blocks_hidden(void);
+
+#endif
