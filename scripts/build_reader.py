@@ -11,7 +11,7 @@ SHARED = Path("native", "shared")
 OTHER_DIRECTIVES = re.compile(r"^#(?!define \w+ \w).*$", re.MULTILINE)
 
 builder = FFI()
-for header in ("pool_plan.h", "pool_policy.h", "layout.h", "shared.h"):
+for header in ("pool_plan.h", "pool_policy.h", "hazards.h", "letters.h", "layout.h", "shared.h"):
     builder.cdef(OTHER_DIRECTIVES.sub("", (SHARED / header).read_text()))
 builder.set_source(
     "apex_gpu._reader",

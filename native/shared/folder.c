@@ -62,12 +62,22 @@ static int is_in_use(int folder, const char *name, int grace_seconds) {
     return in_use;
 }
 
+/* The scheduler's files are named after their segment, and go with it. */
+static int has_lost_its_segment(int folder, const char *name) {
+    char segment[NAME_MAX + sizeof ".apex"];
+    (void)snprintf(segment, sizeof segment, "%.*s.apex", (int)strcspn(name, "."), name);
+    return faccessat(folder, segment, F_OK, 0) != 0 && errno == ENOENT;
+}
+
 static int is_dead(int folder, const char *name) {
     const char *suffix = strrchr(name, '.');
     if (!suffix)
         return 0;
     if (strcmp(suffix, ".run") == 0 || strcmp(suffix, ".new") == 0)
         return !is_in_use(folder, name, UNLOCKED_GRACE_SECONDS);
+    if (strcmp(suffix, ".ask") == 0 || strcmp(suffix, ".answer") == 0 ||
+        strcmp(suffix, ".schedule") == 0)
+        return has_lost_its_segment(folder, name);
     if (strcmp(suffix, ".apex") != 0 || is_in_use(folder, name, 0))
         return 0;
     char run[NAME_MAX + sizeof ".run"];
@@ -84,8 +94,10 @@ void apex_folder_clean(int folder) {
         close(listed);
         return;
     }
-    for (const struct dirent *entry; (entry = readdir(listing));)
-        if (is_dead(folder, entry->d_name))
-            unlinkat(folder, entry->d_name, 0);
+    /* The second pass finds what the first one's segments left. */
+    for (int pass = 0; pass < 2; pass++, rewinddir(listing))
+        for (const struct dirent *entry; (entry = readdir(listing));)
+            if (is_dead(folder, entry->d_name))
+                unlinkat(folder, entry->d_name, 0);
     closedir(listing);
 }

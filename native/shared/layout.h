@@ -28,6 +28,7 @@ enum apex_feature {
     APEX_COMPRESS,
     APEX_L2,
     APEX_SPILL,
+    APEX_REORDER,
     APEX_FEATURE_COUNT
 };
 
@@ -71,6 +72,9 @@ enum apex_reason {
     APEX_UNSUPPORTED,
     APEX_NO_HOT_BUFFER,
     APEX_NO_GAIN,
+    APEX_NO_SCHEDULER,
+    APEX_ANALYSING,
+    APEX_NO_BRANCHES,
     APEX_REASON_COUNT
 };
 
@@ -182,6 +186,10 @@ struct apex_counters {
     uint64_t oom_live_bytes;
     uint64_t oom_free_bytes;
     uint64_t oom_tensor_bytes;
+    uint64_t launches_examined; /* by `reorder`, in batches and in the program's graphs */
+    uint64_t launches_resolved; /* those of them that were not barriers */
+    uint64_t launches_reordered;
+    uint64_t plans_refused;
     uint64_t inline_launches[APEX_REASON_COUNT];
     /* Histograms of sampled launch calls; apex_bucket_ticks() gives each bucket's middle. */
     uint64_t deferred_cost[APEX_COST_BUCKETS];
@@ -209,7 +217,10 @@ struct apex_segment {
     struct apex_name names[APEX_MAX_NAMES];
     struct apex_record ring[APEX_RING_RECORDS];
     char name_bytes[APEX_NAME_BYTES];
-    struct apex_pool_plan plan; /* written by the oracle */
+    struct apex_pool_plan plan;   /* written by the oracle */
+    uint64_t letters_sent;        /* see letters.h */
+    uint64_t scheduler_heartbeat; /* ticks; the scheduler writes these two */
+    uint64_t answers_written;
 };
 
 #endif

@@ -4,7 +4,9 @@
 
 #include <stddef.h>
 
+#include "hazards.h"
 #include "layout.h"
+#include "letters.h"
 #include "pool_policy.h"
 
 /* vocabulary.c. Names are stable, as reports store them. All return NULL when out of range. */

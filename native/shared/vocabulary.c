@@ -4,6 +4,7 @@ static const char *const feature_names[APEX_FEATURE_COUNT] = {
     [APEX_SUBMIT] = "submit",     [APEX_BLAS] = "blas",     [APEX_BATCH] = "batch",
     [APEX_HOST] = "host",         [APEX_MALLOC] = "malloc", [APEX_POOL] = "pool",
     [APEX_COMPRESS] = "compress", [APEX_L2] = "l2",         [APEX_SPILL] = "spill",
+    [APEX_REORDER] = "reorder",
 };
 
 static const struct {
@@ -48,6 +49,9 @@ static const struct {
     [APEX_UNSUPPORTED] = {"unsupported", "the GPU or its driver does not support it"},
     [APEX_NO_HOT_BUFFER] = {"no_hot_buffer", "no small buffer is used by most launches"},
     [APEX_NO_GAIN] = {"no_gain", "it measured no faster"},
+    [APEX_NO_SCHEDULER] = {"no_scheduler", "it needs `apex run` or `apex serve`"},
+    [APEX_ANALYSING] = {"analysing", "the kernels were still being analysed"},
+    [APEX_NO_BRANCHES] = {"no_branches", "too few kernels are known to be independent"},
 };
 
 const char *apex_feature_name(unsigned feature) {

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from apex_gpu.errors import ApexError
 from apex_gpu.ring.vocabulary import FEATURES
 
-OFF_BY_DEFAULT = frozenset({"malloc", "compress", "l2", "spill"})
+OFF_BY_DEFAULT = frozenset({"malloc", "compress", "l2", "spill", "reorder"})
 ON_BY_DEFAULT = frozenset(FEATURES) - OFF_BY_DEFAULT
 
 

@@ -10,8 +10,10 @@
 #include "core/lock.h"
 #include "core/segment.h"
 #include "core/time.h"
+#include "reorder/branches.h"
+#include "reorder/reorder.h"
 
-enum { PREFIX = 6, MIN_LENGTH = 12, SHORT_LENGTH = 24, LONG_LENGTH = 128 };
+enum { PREFIX = 6, MIN_LENGTH = 12, SHORT_LENGTH = 24, LONG_LENGTH = MAX_CHAIN_LENGTH };
 static const size_t MAX_LENGTHS[] = {LONG_LENGTH, SHORT_LENGTH};
 enum { MAX_NODES = 8192, MAX_STARTS = 16384, SIGHTINGS_TO_TRY = 3 };
 
@@ -23,8 +25,9 @@ enum { MICROSECONDS_BETWEEN_PAUSES = 100000 };
 
 struct start {
     CUcontext context;
-    struct {
+    struct slot {
         struct chain *chain;
+        struct branches *branches;
         word candidate; /* the hash of the sequence last seen from here */
         uint32_t sightings, next_try;
     } sizes[COUNT_OF(MAX_LENGTHS)];
@@ -52,6 +55,7 @@ static bool destroy_if_in(word value, void *context) {
         if (start->sizes[i].chain)
             node_count -= chain_length(start->sizes[i].chain);
         chain_destroy(start->sizes[i].chain);
+        branches_destroy(start->sizes[i].branches);
     }
     free(start);
     return true;
@@ -99,7 +103,7 @@ static size_t choose_length(const struct backlog *backlog, const struct start *o
 static void give_up(const char *step) { step_aside(APEX_BATCH, APEX_GRAPH_REFUSED, step); }
 
 static void consider_building(struct backlog *backlog, struct start *start, size_t size) {
-    __typeof__(start->sizes[0]) *slot = &start->sizes[size];
+    struct slot *slot = &start->sizes[size];
     if (++slot->sightings < larger(SIGHTINGS_TO_TRY, slot->next_try) ||
         credit < MAX_LENGTHS[size] * BUILD_COST)
         return;
@@ -121,7 +125,7 @@ static void consider_building(struct backlog *backlog, struct start *start, size
         give_up("building");
 }
 
-static struct chain *find_chain(struct backlog *backlog) {
+static struct slot *find_chain(struct backlog *backlog) {
     if (node_count > MAX_NODES || starts.count > MAX_STARTS)
         map_remove_if(&starts, destroy_if_in, NULL);
     word key = hash_of(backlog->launches, PREFIX);
@@ -137,21 +141,23 @@ static struct chain *find_chain(struct backlog *backlog) {
             consider_building(backlog, start, size);
         struct chain *chain = start->sizes[size].chain;
         if (chain && gather(backlog, chain_length(chain)) && chain_fits(chain, backlog->launches))
-            return chain;
+            return &start->sizes[size];
     }
     credit = smaller(credit + CREDIT_FOR_MISS, MAX_CREDIT);
     return NULL;
 }
 
-static struct batch launch_chain(struct chain *chain, const struct backlog *backlog) {
-    size_t length = chain_length(chain);
+static struct batch launch_chain(struct slot *slot, const struct backlog *backlog) {
+    size_t length = chain_length(slot->chain);
     uint64_t now = ticks_now();
     if (now > next_pause) {
         launches_to_skip = next_pause ? length - 1 : 0;
         next_pause = now + ticks_in_microseconds(MICROSECONDS_BETWEEN_PAUSES);
         return (struct batch){0};
     }
-    if (!chain_launch(chain, backlog->launches)) {
+    if (!(reorder_is_on()
+              ? branches_launch(&slot->branches, slot->chain, backlog->launches, backlog->ends)
+              : chain_launch(slot->chain, backlog->launches))) {
         give_up("launching");
         return (struct batch){0};
     }
@@ -174,10 +180,10 @@ struct batch batch_submit(uint64_t head, uint64_t tail) {
         has_stepped_aside(APEX_BATCH) || !gather(&backlog, MIN_LENGTH) ||
         !spin_try_lock(&cache_lock))
         return batch;
-    struct chain *chain = find_chain(&backlog);
+    struct slot *slot = find_chain(&backlog);
     /* The launch may block, and its chain is safe meanwhile: its context has work queued. */
     spin_unlock(&cache_lock);
-    return chain ? launch_chain(chain, &backlog) : batch;
+    return slot ? launch_chain(slot, &backlog) : batch;
 }
 
 /* A graph's kernels would not inherit the stream's cache policy or memory domain. */

@@ -59,7 +59,8 @@ void chain_destroy(struct chain *chain) {
     free(chain);
 }
 
-struct chain *chain_build(struct queued_launch *const *launches, size_t count) {
+struct chain *chain_build_branched(struct queued_launch *const *launches, size_t count,
+                                   const struct apex_edge *edges, size_t edge_count) {
     size_t bytes = sizeof(struct chain) + count * sizeof(struct link);
     for (size_t i = 0; i < count; i++)
         bytes += launches[i]->value_bytes;
@@ -77,14 +78,25 @@ struct chain *chain_build(struct queued_launch *const *launches, size_t count) {
         values += link->value_bytes;
         CUDA_KERNEL_NODE_PARAMS node = node_of(launches[i]);
         note_held(link, &node);
-        result = driver.cuGraphAddKernelNode_v2(&link->node, chain->graph,
-                                                i ? &link[-1].node : NULL, i ? 1 : 0, &node);
+        CUgraphNode needed[MAX_CHAIN_LENGTH];
+        size_t needs = 0;
+        for (; edge_count && edges->later == i; edges++, edge_count--)
+            needed[needs++] = chain->links[edges->earlier].node;
+        result = driver.cuGraphAddKernelNode_v2(&link->node, chain->graph, needs ? needed : NULL,
+                                                needs, &node);
     }
     if (result == CUDA_SUCCESS &&
         driver.cuGraphInstantiateWithFlags(&chain->executable, chain->graph, 0) == CUDA_SUCCESS)
         return chain;
     chain_destroy(chain);
     return NULL;
+}
+
+struct chain *chain_build(struct queued_launch *const *launches, size_t count) {
+    struct apex_edge edges[MAX_CHAIN_LENGTH];
+    for (uint32_t i = 0; i < count; i++)
+        edges[i] = (struct apex_edge){i, i + 1};
+    return chain_build_branched(launches, count, edges, count - 1);
 }
 
 size_t chain_length(const struct chain *chain) { return chain->length; }

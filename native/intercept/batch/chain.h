@@ -4,10 +4,15 @@
 
 #include "driver/launch.h"
 
+enum { MAX_CHAIN_LENGTH = 128 };
+
 struct chain;
 
 /* NULL on any failure. */
 struct chain *chain_build(struct queued_launch *const *launches, size_t count);
+/* The same with only these edges, which have been checked. */
+struct chain *chain_build_branched(struct queued_launch *const *launches, size_t count,
+                                   const struct apex_edge *edges, size_t edge_count);
 void chain_destroy(struct chain *chain);
 size_t chain_length(const struct chain *chain);
 /* `launches` has the chain's length. */

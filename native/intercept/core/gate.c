@@ -67,6 +67,7 @@ static void turn_off(enum apex_feature feature, enum apex_reason reason, const c
 static void turn_off_queue_users(const char *detail) {
     turn_off(APEX_BLAS, stepped_aside[APEX_SUBMIT], detail);
     turn_off(APEX_BATCH, stepped_aside[APEX_SUBMIT], detail);
+    turn_off(APEX_REORDER, stepped_aside[APEX_SUBMIT], detail);
 }
 
 /* The memory features' share of a reason that was found for `submit`. */
@@ -122,6 +123,7 @@ void gate_start(void) {
     if (stepped_aside[APEX_SUBMIT])
         turn_off_queue_users("needs submit");
     feature_report(APEX_HOST, APEX_FEW_LAUNCHES, "");
+    feature_report(APEX_REORDER, APEX_FEW_LAUNCHES, "");
     feature_report(APEX_L2, APEX_FEW_LAUNCHES, "");
     gate_judge(options()->always_defer ? APEX_ACTIVE : APEX_FEW_LAUNCHES);
     unlock();

@@ -9,6 +9,7 @@
 #include "core/system.h"
 #include "core/time.h"
 #include "host/host.h"
+#include "reorder/reorder.h"
 
 enum { FIRST_OPERATIONS = 2048 }; /* a shorter program cannot repay a thread */
 /* Runs this long between barriers are worth a trial even when the driver sets the pace, as they
@@ -195,7 +196,9 @@ static enum apex_reason find_bottleneck(void) {
     return APEX_ACTIVE;
 }
 
-static enum apex_reason weigh_gain(uint64_t now) {
+static bool has_long_runs(void) { return evidence.operations > LONG_RUN * (evidence.drains + 1); }
+
+static enum apex_reason weigh_gain(uint64_t now, bool may_reorder) {
     bool is_deferring = verdict == APEX_ACTIVE;
     if (submitter_was_crowded() && is_deferring)
         return APEX_BUSY_CORES;
@@ -204,9 +207,8 @@ static enum apex_reason weigh_gain(uint64_t now) {
                      : now < retry_after)
         return verdict;
     double needed = (is_deferring ? GAIN_TO_GO_ON : GAIN_TO_START) * evidence.time_in_mode;
-    bool may_batch = !is_deferring && !has_stepped_aside(APEX_BATCH) &&
-                     evidence.operations > LONG_RUN * (evidence.drains + 1);
-    bool pays = evidence.gain > needed || may_batch;
+    bool may_batch = !is_deferring && !has_stepped_aside(APEX_BATCH) && has_long_runs();
+    bool pays = evidence.gain > needed || may_batch || may_reorder;
     /* A large gain fades too slowly to show that the program has changed. */
     return pays && evidence.losing_windows < LOSING_WINDOWS ? APEX_ACTIVE : APEX_FREQUENT_WAITS;
 }
@@ -252,15 +254,21 @@ static COLD void decide(void) {
         return;
     }
     uint64_t time = close_window(now);
-    enum apex_reason bottleneck = find_bottleneck();
+    enum apex_reason found = find_bottleneck();
+    /* Side by side, kernels may finish sooner although the GPU was what the program waited for. */
+    bool may_reorder =
+        operations_ever >= FIRST_OPERATIONS && has_long_runs() && reorder_wants_queue(now);
     unlock();
 
+    enum apex_reason bottleneck = may_reorder ? APEX_ACTIVE : found;
     bool has_core = (bottleneck != APEX_ACTIVE && !options()->always_defer) || has_spare_core(now);
-    host_consider(bottleneck, time);
+    host_consider(found, time);
     if (options()->always_defer)
         return;
     lock();
-    enum apex_reason next = bottleneck ? bottleneck : has_core ? weigh_gain(now) : APEX_ONE_CORE;
+    enum apex_reason next = bottleneck ? bottleneck
+                            : has_core ? weigh_gain(now, may_reorder)
+                                       : APEX_ONE_CORE;
     if (next != verdict)
         change_verdict(next, now);
     unlock();

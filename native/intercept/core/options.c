@@ -51,6 +51,7 @@ static void parse(void) {
             lag ? (unsigned)smaller(lag, MAX_LAG_MICROSECONDS) : DEFAULT_LAG_MICROSECONDS;
     }
     parsed.always_defer = parsed.lag_microseconds || strcmp(setting("APEX_SUBMIT"), "always") == 0;
+    parsed.always_reorder = strcmp(setting("APEX_REORDER"), "always") == 0;
     parsed.pool_ignores_plan = strcmp(setting("APEX_POOL"), "always") == 0;
     parsed.pool_bytes = number_in("APEX_POOL_MB", 20);
     parsed.spill_bytes = number_in("APEX_SPILL_MB", 20);

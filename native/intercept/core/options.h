@@ -10,6 +10,7 @@ struct options {
     unsigned features; /* bit i: feature i is enabled */
     bool observe;
     bool always_defer;
+    bool always_reorder; /* with no trial */
     unsigned lag_microseconds;
     bool pool_ignores_plan;
     uint64_t pool_bytes, spill_bytes, spill_refusals; /* each may be NOT_SET */

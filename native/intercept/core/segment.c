@@ -25,15 +25,17 @@ enum { SEGMENT_BYTES = sizeof(struct apex_segment) };
 char segment_space[SEGMENT_BYTES + 2 * SEGMENT_ALIGNMENT];
 static char published_path[PATH_MAX + NAME_MAX];
 
-static bool has_room(int folder) {
+const char *segment_path(void) { return published_path; }
+
+bool segment_has_room(int file, size_t bytes) {
     struct statvfs disk;
     struct rlimit file_size;
     /* Going past the file size limit would raise SIGXFSZ. */
-    if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && file_size.rlim_cur < SEGMENT_BYTES)
+    if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && file_size.rlim_cur < bytes)
         return false;
-    return fstatvfs(folder, &disk) == 0 &&
-           (!disk.f_blocks ||
-            disk.f_bavail * disk.f_frsize / SEGMENT_BYTES > SEGMENTS_TO_LEAVE_ROOM_FOR);
+    return fstatvfs(file, &disk) == 0 &&
+           (!disk.f_blocks || excess(disk.f_bavail * disk.f_frsize, bytes) / SEGMENT_BYTES >=
+                                  SEGMENTS_TO_LEAVE_ROOM_FOR);
 }
 
 static void map_privately(void) {
@@ -86,7 +88,7 @@ void segment_publish(void) {
     if (folder < 0)
         return;
     apex_folder_clean(folder);
-    if (has_room(folder))
+    if (segment_has_room(folder, SEGMENT_BYTES))
         publish_in(folder);
     close(folder);
 }

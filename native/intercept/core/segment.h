@@ -15,6 +15,10 @@ static inline struct apex_segment *segment_address(void) {
 #define segment segment_address()
 
 void segment_publish(void);
+/* Empty if it has no file. */
+const char *segment_path(void);
+/* Whether a file that large may be made where `file` is. */
+bool segment_has_room(int file, size_t bytes);
 void segment_at_exit(void);
 void segment_after_fork(void);
 

@@ -48,6 +48,9 @@ const char *driver_find_missing_function(enum apex_feature feature) {
         return first_missing((const char *[]){EACH_FUNCTION_FOR_SUBMIT(NAME) NULL});
     if (feature == APEX_BATCH)
         return first_missing((const char *[]){EACH_FUNCTION_FOR_BATCH(NAME) NULL});
+    if (feature == APEX_REORDER)
+        return first_missing((const char *[]){EACH_FUNCTION_FOR_REORDER(
+            NAME) EACH_FUNCTION_FOR_BATCH(NAME) EACH_FUNCTION_FOR_TIMING(NAME) NULL});
     return NULL;
 }
 

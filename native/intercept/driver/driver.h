@@ -18,6 +18,12 @@ enum { MIN_DRIVER_VERSION = 12040 }; /* brought cuFuncGetParamInfo */
 #define EACH_FUNCTION_FOR_BATCH(X)                                                                 \
     X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode_v2) X(cuGraphInstantiateWithFlags)   \
     X(cuGraphExecKernelNodeSetParams_v2) X(cuGraphLaunch) X(cuGraphExecDestroy)
+#define EACH_FUNCTION_FOR_REORDER(X)                                                               \
+    X(cuDeviceGetAttribute) X(cuPointerGetAttributes) X(cuFuncGetModule) X(cuKernelGetFunction)    \
+    X(cuEventDestroy_v2) X(cuStreamWaitEvent) X(cuGraphClone) X(cuGraphExecGetFlags)               \
+    X(cuGraphGetNodes) X(cuGraphGetEdges_v2) X(cuGraphNodeGetType) X(cuGraphAddDependencies_v2)    \
+    X(cuGraphRemoveDependencies_v2) X(cuGraphKernelNodeGetParams_v2)                               \
+    X(cuGraphKernelNodeGetAttribute) X(cuGraphMemsetNodeGetParams) X(cuGraphMemcpyNodeGetParams)
 #define EACH_FUNCTION_FOR_POOL(X)                                                                  \
     X(cuMemAlloc_v2) X(cuMemFree_v2) X(cuMemGetInfo_v2) X(cuDeviceTotalMem_v2)                     \
     X(cuCtxSynchronize) X(cuCtxRecordEvent)
@@ -34,7 +40,7 @@ enum { MIN_DRIVER_VERSION = 12040 }; /* brought cuFuncGetParamInfo */
     EACH_FUNCTION_FOR_POOL(X) EACH_FUNCTION_FOR_COMPRESS(X) EACH_FUNCTION_FOR_L2(X)                \
     EACH_FUNCTION_FOR_SPILL(X) X(cuDriverGetVersion) X(cuGetErrorName) X(cuDeviceGetCount)         \
     X(cuDeviceGetUuid_v2) X(cuPointerGetAttribute) X(cuMemGetAddressRange_v2)                      \
-    X(cuDeviceGetAttribute)
+    EACH_FUNCTION_FOR_REORDER(X)
 // clang-format on
 
 extern struct driver {

@@ -9,7 +9,7 @@
 #include "driver/captures.h"
 #include "driver/driver.h"
 
-enum { MAX_REMEMBERED = 1 << 19, MAX_PARAMETERS = 1024 };
+enum { MAX_REMEMBERED = 1 << 19 };
 
 static struct map kernels, families, remembered;
 static uint64_t version = 1, states_made, last_change, forgotten_at;
@@ -74,7 +74,7 @@ void kernels_forget(void) {
 }
 
 /* A launch takes either kind of handle, and only the driver can tell which it is. */
-static const char *name_of(void *handle, bool *is_function) {
+const char *kernel_name(void *handle, bool *is_function) {
     const char *name = NULL;
     *is_function = driver.cuFuncGetName && driver.cuFuncGetName(&name, handle) == CUDA_SUCCESS;
     if (*is_function ||
@@ -102,7 +102,7 @@ COLD void kernel_learn_name(void *handle) {
     bool is_wanted = handle && !is_capturing() && !kernel_find(handle);
     unlock();
     bool is_function;
-    const char *name = is_wanted ? name_of(handle, &is_function) : NULL;
+    const char *name = is_wanted ? kernel_name(handle, &is_function) : NULL;
     if (!name)
         return;
     lock();
@@ -115,7 +115,7 @@ COLD void kernel_learn_name(void *handle) {
 }
 
 /* The list ends at the first index that the driver calls invalid. Returns -1 on any other error. */
-static int read_sizes(void *handle, bool is_function, uint32_t *sizes) {
+static int read_places(void *handle, bool is_function, struct parameter_place *places) {
     for (int i = 0; i < MAX_PARAMETERS; i++) {
         size_t offset = 0, size = 0;
         CUresult result = is_function
@@ -123,7 +123,7 @@ static int read_sizes(void *handle, bool is_function, uint32_t *sizes) {
                               : driver.cuKernelGetParamInfo(handle, (size_t)i, &offset, &size);
         if (result != CUDA_SUCCESS)
             return result == CUDA_ERROR_INVALID_VALUE ? i : -1;
-        sizes[i] = (uint32_t)size;
+        places[i] = (struct parameter_place){(uint32_t)offset, (uint32_t)size};
     }
     return -1;
 }
@@ -138,27 +138,34 @@ static bool may_have_cluster_size(void *handle, bool is_function) {
            driver.cuKernelGetAttribute(&width, attribute, handle, device) || width;
 }
 
-COLD void kernel_learn_parameters(void *handle) {
-    uint32_t sizes[MAX_PARAMETERS];
-    bool is_function = true;
-    int count = read_sizes(handle, true, sizes);
+int kernel_places(void *handle, struct parameter_place places[MAX_PARAMETERS], bool *is_function) {
+    *is_function = true;
+    int count = read_places(handle, true, places);
     if (count <= 0) {
-        int as_kernel = read_sizes(handle, false, sizes);
-        name_of(handle, &is_function);
-        if (as_kernel > 0 || !is_function) {
+        int as_kernel = read_places(handle, false, places);
+        kernel_name(handle, is_function);
+        if (as_kernel > 0 || !*is_function) {
             count = as_kernel;
-            is_function = false;
+            *is_function = false;
         }
     }
+    return count;
+}
+
+COLD void kernel_learn_parameters(void *handle) {
+    struct parameter_place places[MAX_PARAMETERS];
+    bool is_function;
+    int count = kernel_places(handle, places, &is_function);
     struct parameters *parameters =
-        count < 0 ? NULL : malloc(sizeof *parameters + (size_t)count * sizeof *sizes);
+        count < 0 ? NULL : malloc(sizeof *parameters + (size_t)count * sizeof *parameters->sizes);
     if (!parameters)
         return;
     *parameters = (struct parameters){(uint32_t)count, 0, is_function,
                                       may_have_cluster_size(handle, is_function)};
     for (int i = 0; i < count; i++) {
-        parameters->sizes[i] = sizes[i];
-        parameters->stored_bytes += (uint32_t)(sizeof(void *) + round_up(sizes[i], sizeof(word)));
+        parameters->sizes[i] = places[i].size;
+        parameters->stored_bytes +=
+            (uint32_t)(sizeof(void *) + round_up(places[i].size, sizeof(word)));
     }
     lock();
     struct kernel *kernel = kernel_find(handle);

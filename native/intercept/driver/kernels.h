@@ -4,7 +4,7 @@
 
 #include "core/map.h"
 
-enum { TRACKED_ATTRIBUTES = 24 };
+enum { TRACKED_ATTRIBUTES = 24, MAX_PARAMETERS = 1024 };
 
 /* One kernel has several handles (a CUkernel, a CUfunction a context), and an attribute set
  * through one can show through another. So kernels of the same name share this. */
@@ -24,6 +24,10 @@ struct parameters {
     bool is_function;      /* rather than a CUkernel */
     bool has_cluster_size; /* so not every grid is valid */
     uint32_t sizes[];
+};
+
+struct parameter_place {
+    uint32_t offset, size;
 };
 
 struct kernel {
@@ -59,5 +63,12 @@ void kernels_forget(void);
 
 void kernel_learn_name(void *handle);
 void kernel_learn_parameters(void *handle);
+
+/* These only ask the driver. */
+
+/* NULL if the handle is no kernel's. */
+const char *kernel_name(void *handle, bool *is_function);
+/* Returns how many parameters it has, or -1. */
+int kernel_places(void *handle, struct parameter_place places[MAX_PARAMETERS], bool *is_function);
 
 #endif

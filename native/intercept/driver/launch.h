@@ -58,6 +58,9 @@ static inline struct launch launch_read(const struct entry *entry, const word *a
                                           : launch_read_plain(args, true);
 }
 
+/* Finds the buffer and its size, in either order. NULL for any other list. */
+const void *launch_packed_buffer(void *const *extra, size_t *size);
+
 struct shape {
     word key; /* 0 if the launch must never be queued */
     size_t stored_bytes;

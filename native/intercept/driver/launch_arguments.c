@@ -51,8 +51,7 @@ static word add_attributes(word key, const CUlaunchConfig *config, bool *has_clu
     return key;
 }
 
-/* Finds the buffer and its size, in either order. NULL for any other list. */
-static const void *packed_buffer(void *const *extra, size_t *size) {
+const void *launch_packed_buffer(void *const *extra, size_t *size) {
     const void *buffer = NULL;
     const size_t *size_at = NULL;
     for (int pair = 0; pair < 2; pair++, extra += 2) {
@@ -87,7 +86,7 @@ struct shape launch_shape(const struct launch *launch, const struct kernel *kern
     word key = hash_add(where + block, (word)config->blockDimZ << 32 | config->sharedMemBytes);
     size_t stored = kernel->parameters->stored_bytes;
     if (launch->extra) {
-        if (launch->parameters || !packed_buffer(launch->extra, &stored) ||
+        if (launch->parameters || !launch_packed_buffer(launch->extra, &stored) ||
             stored > MAX_STORED_BYTES)
             return (struct shape){0};
         key = hash_add(key, stored);
@@ -111,7 +110,7 @@ struct shape launch_shape(const struct launch *launch, const struct kernel *kern
 
 static void **copy_packed(struct packed *packed, void *const *extra) {
     size_t size = 0;
-    const void *buffer = packed_buffer(extra, &size);
+    const void *buffer = launch_packed_buffer(extra, &size);
     *packed = (struct packed){{CU_LAUNCH_PARAM_BUFFER_POINTER, packed->bytes,
                                CU_LAUNCH_PARAM_BUFFER_SIZE, &packed->size, CU_LAUNCH_PARAM_END},
                               size};

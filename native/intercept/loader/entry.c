@@ -7,6 +7,7 @@
 #include "core/options.h"
 #include "l2/l2.h"
 #include "loader/binding.h"
+#include "reorder/reorder.h"
 
 _Static_assert(sizeof(struct entry) == ENTRY_BYTES, "stubs.S indexes entries");
 _Static_assert(offsetof(struct entry, target) == ENTRY_TARGET, "stubs.S reads it");
@@ -89,7 +90,12 @@ static enum route route_of(const struct function *function) {
                        (function->library != LIBRARY_DRIVER && function->kind != CLASS_profiler);
     if (serves_blas && !(feature_is_wanted(APEX_BLAS) && feature_is_wanted(APEX_SUBMIT)))
         return ROUTE_DIRECT;
-    return classes[function->kind].route;
+    enum route route = classes[function->kind].route;
+    return route == ROUTE_READ && reorder_hook(function) ? ROUTE_AROUND : route;
+}
+
+int handle_by_class(struct entry *entry, word *args) {
+    return classes[entry->kind].handle(entry, args);
 }
 
 static bool may_start_work(enum function_class kind) {
@@ -127,7 +133,8 @@ static void fill(struct entry *entry, const struct function *function, void *rea
         return;
     entry->real = real;
     entry->words = function->words;
-    entry->handle = classes[function->kind].handle;
+    handler *hook = reorder_hook(function);
+    entry->handle = hook ? hook : classes[function->kind].handle;
     entry->function = function;
     entry->kind = function->kind;
     entry->per_thread = per_thread;

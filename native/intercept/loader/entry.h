@@ -68,6 +68,8 @@ void *entry_stub(const struct function *function, void *real, bool per_thread);
 bool entry_is_stub(const void *address);
 void entries_after_fork(void);
 
+/* For a hook that stands in front of a class's handler. */
+handler handle_by_class;
 int call_real(const struct entry *entry, const word *args);
 
 #endif

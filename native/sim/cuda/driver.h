@@ -56,6 +56,7 @@ struct operation {
     enum operation_kind kind;
     void *payload; /* a kernel's parameters, or a copy's staged source */
     size_t payload_size;
+    CUfunction function; /* a kernel's */
     union {
         struct ptx_launch launch;
         struct {
@@ -114,6 +115,7 @@ struct CUgraphNode_st {
     size_t index;
     struct operation operation;
     struct node_set dependencies;
+    void **parameters; /* once they have been asked for */
 };
 
 struct CUgraph_st {
@@ -199,6 +201,7 @@ struct launchable {
     const struct ptx_kernel *code;
     int max_threads;
     int max_dynamic_shared;
+    CUfunction function;
 };
 
 CUresult function_resolve(CUfunction handle, CUcontext context, struct launchable *launchable);
@@ -209,6 +212,7 @@ CUresult launch_prepare(CUcontext context, const CUlaunchConfig *config, CUfunct
                         void **parameters, void **extra, struct operation *operation);
 
 /* graph.c */
+extern struct pool graphs, nodes;
 void node_set_add(struct node_set *set, CUgraphNode node);
 void node_set_merge(struct node_set *set, const struct node_set *other);
 void node_set_clear(struct node_set *set);

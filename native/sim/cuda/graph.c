@@ -1,4 +1,5 @@
-/* Graphs. A launch queues the nodes in a random order that respects their dependencies. */
+/* Graphs. A launch queues the nodes in an order that respects their dependencies and nothing
+ * else: at random, or always the newest node that may run. */
 #include <stdlib.h>
 
 #include "driver.h"
@@ -15,10 +16,11 @@ struct CUgraphExec_st {
     struct step *steps;
     size_t count;
     struct mark last_launch;
+    unsigned long long flags;
 };
 
-static struct pool graphs = POOL(struct CUgraph_st, 4096);
-static struct pool nodes = POOL(struct CUgraphNode_st, 131072);
+struct pool graphs = POOL(struct CUgraph_st, 4096);
+struct pool nodes = POOL(struct CUgraphNode_st, 131072);
 static struct pool executables = POOL(struct CUgraphExec_st, 4096);
 
 void node_set_add(struct node_set *set, CUgraphNode node) {
@@ -48,6 +50,7 @@ void graph_destroy(CUgraph graph) {
         CUgraphNode node = graph->nodes.nodes[i];
         operation_clear(&node->operation);
         node_set_clear(&node->dependencies);
+        free((void *)node->parameters);
         pool_release(&nodes, node);
     }
     node_set_clear(&graph->nodes);
@@ -61,7 +64,7 @@ CUresult graph_add(CUgraph graph, const CUgraphNode *dependencies, size_t count,
         REQUIRE_VALUE(pool_find(&nodes, dependencies[i]) && dependencies[i]->graph == graph);
     CUgraphNode node = pool_take(&nodes);
     REQUIRE(node, CUDA_ERROR_OUT_OF_MEMORY);
-    *node = (struct CUgraphNode_st){graph, graph->nodes.count, operation_copy(operation), {}};
+    *node = (struct CUgraphNode_st){graph, graph->nodes.count, operation_copy(operation), {}, NULL};
     for (size_t i = 0; i < count; i++)
         node_set_add(&node->dependencies, dependencies[i]);
     APPEND(graph->nodes.nodes, graph->nodes.count, node);
@@ -145,18 +148,21 @@ CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *result, CUgraph graph,
-                                     unsigned long long flags __attribute__((unused))) {
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *result, CUgraph graph, unsigned long long flags) {
     ENTER(cuGraphInstantiateWithFlags, 11040);
     REQUIRE_VALUE(result && pool_find(&graphs, graph));
     CUgraphExec executable = pool_take(&executables);
     REQUIRE(executable, CUDA_ERROR_OUT_OF_MEMORY);
+    executable->flags = flags;
     executable->count = graph->nodes.count;
     executable->steps = allocate(executable->count, sizeof *executable->steps);
     for (size_t i = 0; i < executable->count; i++) {
         CUgraphNode node = graph->nodes.nodes[i];
         executable->steps[i] = (struct step){operation_copy(&node->operation), node,
                                              node->dependencies.count, NULL, 0};
+    }
+    for (size_t i = 0; i < executable->count; i++) {
+        CUgraphNode node = graph->nodes.nodes[i];
         for (size_t j = 0; j < node->dependencies.count; j++) {
             struct step *earlier = &executable->steps[node->dependencies.nodes[j]->index];
             APPEND(earlier->dependents, earlier->dependent_count, i);
@@ -184,6 +190,42 @@ CUresult cuGraphExecKernelNodeSetParams_v2(CUgraphExec executable, CUgraphNode n
     return result;
 }
 
+CUresult cuGraphExecGetFlags(CUgraphExec executable, cuuint64_t *flags) {
+    ENTER(cuGraphExecGetFlags, 12000);
+    REQUIRE_VALUE(flags && pool_find(&executables, executable));
+    *flags = executable->flags;
+    return CUDA_SUCCESS;
+}
+
+static bool has_same_place(CUgraphExec executable, CUgraphNode node) {
+    const struct step *step = &executable->steps[node->index];
+    size_t found = 0;
+    for (size_t i = 0; i < node->dependencies.count; i++) {
+        const struct step *earlier = &executable->steps[node->dependencies.nodes[i]->index];
+        for (size_t j = 0; j < earlier->dependent_count; j++)
+            found += earlier->dependents[j] == node->index;
+    }
+    return step->operation.kind == node->operation.kind && found == node->dependencies.count &&
+           found == step->dependency_count;
+}
+
+CUresult cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph,
+                              CUgraphExecUpdateResultInfo *info) {
+    ENTER(cuGraphExecUpdate_v2, 12000);
+    REQUIRE_VALUE(info && pool_find(&executables, executable) && pool_find(&graphs, graph));
+    *info = (CUgraphExecUpdateResultInfo){.result = CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED};
+    REQUIRE(graph->nodes.count == executable->count, CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+    for (size_t i = 0; i < executable->count; i++)
+        REQUIRE(has_same_place(executable, graph->nodes.nodes[i]),
+                CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+    for (size_t i = 0; i < executable->count; i++) {
+        operation_clear(&executable->steps[i].operation);
+        executable->steps[i].operation = operation_copy(&graph->nodes.nodes[i]->operation);
+    }
+    info->result = CU_GRAPH_EXEC_UPDATE_SUCCESS;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
     ENTER(cuGraphExecDestroy, 10000);
     REQUIRE_VALUE(pool_find(&executables, executable));
@@ -203,8 +245,11 @@ static void push_steps(CUgraphExec executable, CUstream stream) {
     for (size_t i = 0; i < executable->count; i++)
         if (executable->steps[i].dependency_count == 0)
             ready[ready_count++] = i;
+    bool is_newest_first = engine_random() % 2;
     while (ready_count) {
         size_t *choice = &ready[engine_random() % ready_count];
+        for (size_t i = 0; is_newest_first && i < ready_count; i++)
+            choice = ready[i] > *choice ? &ready[i] : choice;
         const struct step *step = &executable->steps[*choice];
         *choice = ready[--ready_count];
         engine_push(stream, &step->operation);

@@ -92,6 +92,7 @@ CUresult launch_prepare(CUcontext context, const CUlaunchConfig *config, CUfunct
     struct launchable launchable;
     *operation = (struct operation){.kind = OPERATION_KERNEL};
     TRY(function_resolve(function, context, &launchable));
+    operation->function = launchable.function;
     struct ptx_launch *launch = &operation->launch;
     *launch = (struct ptx_launch){
         .kernel = launchable.code,

@@ -390,6 +390,7 @@ CUresult function_resolve(CUfunction handle, CUcontext context, struct launchabl
         function->code,
         function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
         function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES),
+        function,
     };
     return CUDA_SUCCESS;
 }

@@ -1,0 +1,89 @@
+/* Launches are told apart by kernel and arguments, which a graph's copies keep too. Equal launches
+ * share bounds that cover them all. */
+#include "reorder/captured.h"
+
+#include <string.h>
+
+#include "driver/captures.h"
+#include "reorder/images.h"
+#include "reorder/reorder.h"
+
+enum { MAX_LAUNCHES = 1 << 18, MAX_TENSORS = 256 };
+
+struct captured {
+    size_t count;
+    struct pointer {
+        word address;
+        struct extent tensor;
+    } pointers[];
+};
+
+static struct map launches;
+static bool is_full; /* for good: a launch noted later might share its key with one that was not */
+
+static word key_of(const struct code *code, const word *packed) {
+    return hash_bytes(hash_bytes(0, code->name, strlen(code->name)), packed, code->packed_bytes);
+}
+
+const struct captured *captured_with(const struct code *code, const word *packed) {
+    return launches.count ? as_pointer(map_get(&launches, key_of(code, packed))) : NULL;
+}
+
+struct extent captured_tensor(const struct captured *captured, word address) {
+    for (size_t i = 0; captured && i < captured->count; i++)
+        if (captured->pointers[i].address == address)
+            return captured->pointers[i].tensor;
+    return (struct extent){0};
+}
+
+static void widen(struct captured *captured) {
+    for (size_t i = 0; i < captured->count; i++) {
+        struct extent *kept = &captured->pointers[i].tensor;
+        struct extent now = buffer_at(TENSORS, captured->pointers[i].address, NOW);
+        kept->start = smaller(kept->start, now.start);
+        kept->end = kept->end && now.end ? larger(kept->end, now.end) : 0;
+    }
+}
+
+static void note(const struct code *code, const struct launch *launch) {
+    static word packed[MAX_PACKED_BYTES / sizeof(word)];
+    static struct pointer pointers[MAX_TENSORS];
+    if (!code_pack(code, launch, packed))
+        return;
+    word key = key_of(code, packed);
+    struct captured *captured = as_pointer(map_get(&launches, key));
+    if (captured)
+        widen(captured);
+    if (captured || is_full)
+        return;
+    size_t count = 0;
+    for (size_t i = 0; i < code->packed_bytes / sizeof(word) && count < MAX_TENSORS; i++) {
+        pointers[count] = (struct pointer){packed[i], buffer_at(TENSORS, packed[i], NOW)};
+        count += pointers[count].tensor.end != 0;
+    }
+    captured = map_create_object(&launches, key, sizeof *captured + count * sizeof *pointers);
+    is_full = !captured || launches.count == MAX_LAUNCHES;
+    if (!captured)
+        return;
+    captured->count = count;
+    memcpy(captured->pointers, pointers, count * sizeof *pointers);
+}
+
+int captured_launch(struct entry *entry, word *args) {
+    int result = handle_by_class(entry, args);
+    lock();
+    bool may_be_captured = is_capturing();
+    unlock();
+    if (likely(!may_be_captured) || result != CUDA_SUCCESS || !reorder_is_on())
+        return result;
+    struct launch launch = launch_read(entry, args);
+    spin_lock(&images_lock);
+    const struct code *code = code_of(launch.function);
+    bool is_kernel = code && !code->is_function;
+    if (code && has_tensors())
+        note(code, &launch);
+    spin_unlock(&images_lock);
+    if (is_kernel)
+        images_note_function_of((CUkernel)launch.function);
+    return result;
+}

@@ -1,0 +1,154 @@
+#include "reorder/reorder.h"
+
+#include <string.h>
+
+#include "core/gate.h"
+#include "core/lock.h"
+#include "core/options.h"
+#include "core/process.h"
+#include "core/time.h"
+#include "driver/driver.h"
+#include "reorder/buffers.h"
+#include "reorder/captured.h"
+#include "reorder/codes.h"
+#include "reorder/images.h"
+#include "reorder/mail.h"
+#include "reorder/twins.h"
+
+/* In microseconds. */
+enum { HOPE = 1000000, BETWEEN_TRIALS = 30000000 };
+
+static uint64_t hopeful_until;
+
+bool reorder_is_on(void) { return !has_stepped_aside(APEX_REORDER); }
+
+void reorder_note_tensor(word address, int64_t bytes) {
+    if (!process_is_running() || !reorder_is_on())
+        return;
+    if (bytes > 0)
+        buffer_add(TENSORS, (struct extent){address, address + (word)bytes});
+    else
+        buffer_remove(TENSORS, address);
+}
+
+void reorder_note_hope(void) { POKE(hopeful_until, ticks_now() + ticks_in_microseconds(HOPE)); }
+
+bool reorder_wants_queue(uint64_t now) {
+    static uint64_t next_trial;
+    if (!reorder_is_on() || has_stepped_aside(APEX_BATCH))
+        return false;
+    if (now > next_trial && mail_has_reader()) {
+        next_trial = now + ticks_in_microseconds(BETWEEN_TRIALS);
+        reorder_note_hope();
+    }
+    return now < PEEK(hopeful_until);
+}
+
+void reorder_report(enum apex_reason reason) {
+    static enum apex_reason reported = APEX_FEW_LAUNCHES;
+    enum apex_reason before = PEEK(reported);
+    if (before == reason || before == APEX_ACTIVE ||
+        (before == APEX_NO_GAIN && reason != APEX_ACTIVE))
+        return;
+    lock();
+    POKE(reported, reason);
+    feature_report(APEX_REORDER, reason, "");
+    unlock();
+}
+
+/* What `spill` hands out, and a pool on the host, are not device memory. */
+static int allocate(struct entry *entry, word *args) {
+    enum { ARG_PITCH = 1, ARG_HEIGHT = 3 };
+    size_t bytes = args[1];
+    int result = handle_by_class(entry, args);
+    if (result != CUDA_SUCCESS || !reorder_is_on())
+        return result;
+    if (entry->kind == CLASS_alloc_pitch)
+        bytes = *(size_t *)as_pointer(args[ARG_PITCH]) * args[ARG_HEIGHT];
+    word address = *(word *)as_pointer(args[0]);
+    if (memory_at(address) == PLAIN_DEVICE_MEMORY)
+        buffer_add(ALLOCATIONS, (struct extent){address, address + bytes});
+    return result;
+}
+
+static int release(struct entry *entry, word *args) {
+    buffer_remove(ALLOCATIONS, args[0]);
+    return handle_by_class(entry, args);
+}
+
+/* Another process may now watch it, as the host may watch mapped memory. */
+static int share(struct entry *entry, word *args) {
+    buffer_remove(ALLOCATIONS, args[1]);
+    return handle_by_class(entry, args);
+}
+
+/* Contexts are not told apart, so those that remain lose what was known of them too. */
+static int end_context(struct entry *entry, word *args) {
+    int result = handle_by_class(entry, args), is_active = 0;
+    unsigned flags = 0;
+    if (result != CUDA_SUCCESS || !reorder_is_on())
+        return result;
+    if (entry->kind == CLASS_primary_release)
+        driver.cuDevicePrimaryCtxGetState((CUdevice)args[0], &flags, &is_active);
+    if (!is_active) {
+        buffers_forget();
+        images_forget_contexts();
+        twins_forget(entry->kind == CLASS_context_destroy ? as_pointer(args[0]) : NULL,
+                     (CUdevice)args[0]);
+    }
+    return result;
+}
+
+/* It may free memory or change a graph. */
+static int distrust(struct entry *entry, word *args) {
+    step_aside(APEX_REORDER, APEX_BYPASSED, entry->function->name);
+    return handle_by_class(entry, args);
+}
+
+/* The first row that fits decides. A name stands for all of its ABIs, and `*` for any ending. */
+static const struct {
+    const char *name;
+    handler *handle;
+} hooks[] = {
+    {"cuLaunchKernel", captured_launch},
+    {"cuLaunchKernelEx", captured_launch},
+    {"cuMemAlloc", allocate},
+    {"cuMemAllocAsync", allocate},
+    {"cuMemAllocFromPoolAsync", allocate},
+    {"cuMemAllocPitch", allocate},
+    {"cuMemFree", release},
+    {"cuMemFreeAsync", release},
+    {"cuIpcGetMemHandle", share},
+    {"cuModuleLoad*", image_load},
+    {"cuLibraryLoad*", image_load},
+    {"cuModuleUnload", image_unload},
+    {"cuLibraryUnload", image_unload},
+    {"cuModuleGetFunction", image_look_up},
+    {"cuKernelGetFunction", image_look_up},
+    {"cuLibraryGetKernel", image_look_up},
+    {"cuLibraryGetModule", image_look_up},
+    {"cuCtxDestroy", end_context},
+    {"cuDevicePrimaryCtxRelease", end_context},
+    {"cuDevicePrimaryCtxReset", end_context},
+    {"cuGraphInstantiate*", twin_instantiate},
+    {"cuGraphLaunch", twin_launch},
+    {"cuGraphExecDestroy", twin_destroy},
+    {"cuGraphExecUpdate", twin_update},
+    {"cuGraphExecGet*", NULL},
+    {"cuGraphExec*", twin_change_node},
+    {"cuGraphNodeSetEnabled", twin_change_node},
+};
+
+handler *reorder_hook(const struct function *function) {
+    if (!feature_is_wanted(APEX_REORDER))
+        return NULL;
+    if (function->kind == CLASS_unknown)
+        return distrust;
+    for (size_t i = 0; i < COUNT_OF(hooks); i++) {
+        size_t length = strcspn(hooks[i].name, "*");
+        if (strncmp(function->name, hooks[i].name, length) == 0 &&
+            (hooks[i].name[length] || !function->name[length] || function->name[length] == '_'))
+            return hooks[i].handle;
+    }
+    return NULL;
+}

@@ -1,0 +1,143 @@
+#include "reorder/work.h"
+
+#include <stdlib.h>
+
+#include "core/trace.h"
+#include "reorder/captured.h"
+#include "reorder/images.h"
+
+/* Nothing is mapped below the first, and no address has the bits above the second. */
+static const word LOWEST_ADDRESS = 1 << 16, HIGHEST_ADDRESS = (word)1 << 57;
+
+void work_clear(struct work *work) {
+    work->list.task_count = work->list.span_count = work->resolved = 0;
+    work->is_pending = false;
+}
+
+static struct apex_task *begin_task(struct work *work, uint32_t subject) {
+    struct apex_task *task = &work->list.tasks[work->list.task_count++];
+    *task = (struct apex_task){.first_span = work->list.span_count, .subject = subject};
+    return task;
+}
+
+static void end_task(struct work *work, struct apex_task *task, enum apex_barrier barrier) {
+    task->barrier = barrier;
+    if (barrier)
+        work->list.span_count = task->first_span;
+    task->span_count = work->list.span_count - task->first_span;
+    work->resolved += !barrier;
+}
+
+static bool add_span(struct work *work, struct extent extent, unsigned use) {
+    if (work->list.span_count == work->span_room) {
+        uint32_t room = work->span_room ? 2 * work->span_room : 1024;
+        struct apex_span *spans =
+            room > APEX_MAX_SPANS ? NULL : realloc(work->list.spans, room * sizeof *spans);
+        if (!spans)
+            return false;
+        work->list.spans = spans;
+        work->span_room = room;
+    }
+    work->list.spans[work->list.span_count++] = (struct apex_span){extent.start, extent.end, use};
+    return true;
+}
+
+/* Machine code has no types: a word is a pointer if it lies in a buffer, and else an integer. */
+static enum apex_barrier add_arguments(struct work *work, const struct code *code,
+                                       const word *packed, uint64_t position) {
+    const struct apex_footprint_word *words = (void *)(code->footprint + 1);
+    const struct captured *captured = position == NOW ? captured_with(code, packed) : NULL;
+    uint64_t bases_left = code->footprint->bases, null_bases = code->footprint->nullable_bases;
+    for (size_t i = 0; i < code->word_count; i++) {
+        word value = packed[words[i].offset / sizeof(word)];
+        if (value)
+            null_bases &= ~words[i].bases;
+        if (value < LOWEST_ADDRESS || value >= HIGHEST_ADDRESS)
+            continue;
+        struct extent allocation = buffer_at(ALLOCATIONS, value, position), tensor = {0};
+        if (!allocation.end && memory_at(value) != NO_MEMORY)
+            return APEX_BARRIER_OTHER_MEMORY;
+        if (!allocation.end)
+            continue;
+        if (words[i].must_be_integer)
+            return APEX_BARRIER_MIXED_POINTER;
+        if (has_tensors())
+            tensor = position == NOW ? captured_tensor(captured, value)
+                                     : buffer_at(TENSORS, value, position);
+        if (!add_span(work, tensor.end ? tensor : allocation, words[i].use))
+            return APEX_BARRIER_UNUSUAL_NODE;
+        bases_left &= ~words[i].bases;
+    }
+    return bases_left & ~null_bases ? APEX_BARRIER_NO_BUFFER : APEX_BARRIER_NONE;
+}
+
+void work_add_launch(struct work *work, const struct launch *launch, uint64_t position) {
+    static word packed[MAX_PACKED_BYTES / sizeof(word)];
+    spin_lock(&images_lock);
+    const struct code *code = code_studied(launch->function);
+    struct apex_task *task = begin_task(work, code ? code->subject : 0);
+    enum apex_barrier barrier =
+        code && code->stage == CODE_KNOWN ? code->barrier : APEX_BARRIER_NO_CODE;
+    work->is_pending |= code && code->stage != CODE_KNOWN;
+    if (!barrier)
+        barrier = code_pack(code, launch, packed) ? add_arguments(work, code, packed, position)
+                                                  : APEX_BARRIER_UNUSUAL_NODE;
+    spin_unlock(&images_lock);
+    end_task(work, task, barrier);
+}
+
+static struct apex_task *begin_named_task(struct work *work, const char *name) {
+    lock();
+    uint32_t subject = trace_name(name);
+    unlock();
+    return begin_task(work, subject);
+}
+
+static bool add_range(struct work *work, word start, size_t bytes, unsigned use) {
+    return bytes <= excess(buffer_at(ALLOCATIONS, start, NOW).end, start) &&
+           add_span(work, (struct extent){start, start + bytes}, use);
+}
+
+void work_add_transfer(struct work *work, const char *name, word target, word source,
+                       size_t bytes) {
+    struct apex_task *task = begin_named_task(work, name);
+    bool is_resolved = !bytes || (add_range(work, target, bytes, APEX_WRITES) &&
+                                  (!source || add_range(work, source, bytes, APEX_READS)));
+    end_task(work, task, is_resolved ? APEX_BARRIER_NONE : APEX_BARRIER_OTHER_MEMORY);
+}
+
+void work_add_barrier(struct work *work, const char *name) {
+    end_task(work, begin_named_task(work, name), APEX_BARRIER_UNUSUAL_NODE);
+}
+
+word work_hash(const struct work *work) {
+    const struct apex_work *list = &work->list;
+    word hash = hash_bytes(0, list->tasks, list->task_count * sizeof *list->tasks);
+    return list->span_count ? hash_bytes(hash, list->spans, list->span_count * sizeof *list->spans)
+                            : hash;
+}
+
+void work_count_launches(uint32_t examined, uint32_t resolved) {
+    ADD(segment->counters.launches_examined, examined);
+    ADD(segment->counters.launches_resolved, resolved);
+}
+
+bool plan_ask(struct plan *plan, const struct work *work, enum apex_letter_kind kind) {
+    const struct apex_work *list = &work->list;
+    struct apex_work_counts counts = {list->task_count, list->span_count, list->order_count};
+    struct iovec parts[] = {{&counts, sizeof counts},
+                            {list->tasks, list->task_count * sizeof *list->tasks},
+                            {list->spans, list->span_count * sizeof *list->spans},
+                            {list->order, list->order_count * sizeof *list->order}};
+    plan->question = mail_send((struct apex_letter){.kind = kind}, parts, COUNT_OF(parts));
+    return plan->question.number;
+}
+
+bool plan_has_come(struct plan *plan) {
+    size_t bytes = 0;
+    if (!plan->head && (plan->head = mail_answer(&plan->question, sizeof *plan->head, &bytes))) {
+        plan->edges = (const struct apex_edge *)(plan->head + 1);
+        plan->edge_count = (uint32_t)((bytes - sizeof *plan->head) / sizeof *plan->edges);
+    }
+    return plan->head;
+}

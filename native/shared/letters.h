@@ -1,0 +1,63 @@
+/* What the shim and the scheduler send each other. Beside a segment `NAME.apex`, letter N is the
+ * file `NAME.N.ask`, and its answer `NAME.N.answer`. The reader removes each.
+ * cffi parses this file too, so it holds plain declarations only. */
+#ifndef APEX_LETTERS_H
+#define APEX_LETTERS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define APEX_SCHEDULER_SECONDS 5 /* how long its heartbeat lasts */
+#define APEX_MAX_IMAGE_BYTES 268435456
+#define APEX_IMAGE_HEAD_BYTES 4096
+
+enum apex_letter_kind {
+    APEX_LETTER_IMAGE,  /* a module's bytes. `detail`: the checksum of its head when it loaded */
+    APEX_LETTER_KERNEL, /* a name, answered by apex_footprint. `detail`: the architecture */
+    APEX_LETTER_BATCH,  /* apex_work_counts, tasks, spans and order, answered by apex_plan_head */
+    APEX_LETTER_GRAPH,  /* the same, for a graph of the program's own */
+    APEX_LETTER_TIMES   /* apex_plan_times */
+};
+
+struct apex_letter {
+    uint64_t nonce; /* the answer begins with the checksum of its other bytes, seeded with this */
+    uint64_t detail;
+    uint32_t kind;
+    uint32_t about; /* the letter that held a kernel's image, or the work that was timed */
+};
+
+/* Followed by words. Each bit of `bases` is an address, which some word's pointer must start. */
+struct apex_footprint {
+    uint64_t bases;
+    uint64_t nullable_bases;
+    uint64_t is_barrier;
+};
+
+struct apex_footprint_word {
+    uint64_t bases;
+    uint32_t offset; /* in the packed parameters */
+    uint16_t use;
+    uint16_t must_be_integer;
+};
+
+struct apex_work_counts {
+    uint64_t tasks;
+    uint64_t spans;
+    uint64_t order;
+};
+
+/* Followed by edges. */
+struct apex_plan_head {
+    uint64_t is_worth_trying;
+};
+
+struct apex_plan_times {
+    uint64_t ordered_nanoseconds;
+    uint64_t branched_nanoseconds;
+    uint64_t is_kept;
+};
+
+/* letters.c */
+uint64_t apex_checksum(uint64_t seed, const void *bytes, size_t size);
+
+#endif
