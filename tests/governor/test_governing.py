@@ -29,6 +29,7 @@ def test_a_governed_run_saves_energy_reports_it_and_restores(machine):
     assert re.search(r"simulated replay\): GPU energy saved \S+ ± \S+%, slow-down \S+ ±", output)
     [status] = json.loads(report.read_text())["governing"]
     assert (status["state"], status["knob"], status["simulated"]) == ("ended", "clock", True)
+    assert status["reason"] is None and "finished after" in output
     assert status["slowdown"]["low"] < status["slowdown"]["mean"] < 0.5
 
 

@@ -51,7 +51,7 @@ class GovernedJob:
             dry_run=self._claim is None,
             max_slowdown=self._wishes.budget,
             state="ended" if self._has_ended else "holding" if self._reason else state,
-            reason=self._reason or self._obstacle,
+            reason=self._reason,
             knob=knob.kind if knob else None,
             settings=knob.shown(self._rung) if knob and self._rung else {},
             slowdown=controller.slowdown,
