@@ -5,12 +5,16 @@ from typing import NamedTuple
 
 from apex_gpu.access.result import WORD, Access, Base, Unresolved
 from apex_gpu.access.values import (
+    DISGUISED,
     FIRST_PARAMETER_BIT,
     GLOBAL,
     INDEXED,
+    INDEXED_FIELD,
     INDEXED_HIGH,
     INDEXED_LOW,
     LOADED,
+    NO_BASE,
+    NULL,
     Value,
 )
 
@@ -22,12 +26,13 @@ class Use(NamedTuple):
     is_written: bool
 
 
-def summarise(uses: Iterable[Use], stored: Value, parameter_bytes: int) -> Access:
-    """`stored` covers all that the kernel stores, which any of its loads may bring back."""
+def summarise(uses: Iterable[Use], stored: int, parameter_bytes: int) -> Access:
+    """`stored` has the origins mixed into what the kernel stores, which any load may bring back."""
     every_word = frozenset(range(0, parameter_bytes, WORD))
     reads: set[int] = set()
     writes: set[int] = set()
     integers: set[int] = set()
+    addends: set[int] = set()
     # For each set of words that must hold a pointer, whether all its uses allow a null.
     bases: dict[frozenset[int], bool] = {}
     for use in dict.fromkeys(uses):
@@ -36,7 +41,8 @@ def summarise(uses: Iterable[Use], stored: Value, parameter_bytes: int) -> Acces
             raise Unresolved("it uses a global variable")
         is_loaded = bool(mixed & LOADED)
         if is_loaded:
-            mixed |= stored.mixed
+            mixed |= stored
+        if mixed & (LOADED | INDEXED_FIELD):
             integers |= _words(mixed)
         words = _words(added | mixed) | (every_word if (added | mixed) & INDEXED else set())
         if not words <= every_word:
@@ -45,34 +51,44 @@ def summarise(uses: Iterable[Use], stored: Value, parameter_bytes: int) -> Acces
             reads |= words
         if use.is_written:
             writes |= words
-        for base in _bases(use, is_loaded, every_word):
-            may_be_null = not is_loaded and not added & INDEXED and base == _words(use.high.added)
-            bases[base] = bases.get(base, True) and may_be_null
+        addends |= every_word if added & INDEXED else _whole_words(use)
+        # Zero plus any of these could be a pointer all the same.
+        may_hide_pointer = bool(is_loaded or added & INDEXED or use.high.mixed & DISGUISED)
+        for base in _bases(use, is_loaded, may_hide_pointer, every_word):
+            bases[base] = bases.get(base, True) and not may_hide_pointer
     return Access(
         tuple(sorted(reads)),
         tuple(sorted(writes)),
         tuple(sorted(Base(tuple(sorted(base)), null) for base, null in bases.items())),
         tuple(sorted(integers)),
+        tuple(sorted(addends)),
     )
 
 
-def _bases(use: Use, is_loaded: bool, every_word: frozenset[int]) -> set[frozenset[int]]:
-    """A pointer is a word whose low half is added into the low half, and high into the high."""
-    bases = set()
-    for low in use.low.bases or {0}:
-        for high in use.high.bases or {0}:
-            base = _words(low, half=0) & _words(high, half=1)
-            # Beside a loaded value, an unknown word could be the offset and not the pointer.
-            if low & INDEXED_LOW and high & INDEXED_HIGH and not is_loaded:
-                base = every_word
-            if not base:
-                raise Unresolved(
-                    "it uses a pointer loaded from memory"
-                    if is_loaded
-                    else "it uses an address that does not come straight from an argument"
-                )
-            bases.add(base)
+def _bases(
+    use: Use, is_loaded: bool, may_hide_pointer: bool, every_word: frozenset[int]
+) -> set[frozenset[int]]:
+    whole = _whole_words(use)
+    # Beside a loaded value, an unknown word could be the offset and not the pointer.
+    has_indexed = use.low.added & INDEXED_LOW and use.high.added & INDEXED_HIGH and not is_loaded
+    bases = {
+        every_word if has_indexed and origins & indexed else _words(origins, half) & whole
+        for half, (value, indexed) in enumerate([(use.low, INDEXED_LOW), (use.high, INDEXED_HIGH)])
+        for origins in value.bases or NO_BASE
+        if origins != NULL or may_hide_pointer or len(value.bases) == 1
+    }
+    if not all(bases):
+        raise Unresolved(
+            "it uses a pointer loaded from memory"
+            if is_loaded
+            else "it uses an address that does not come straight from an argument"
+        )
     return bases
+
+
+def _whole_words(use: Use) -> frozenset[int]:
+    """A pointer's low half is added into the address's low half, and its high into the high."""
+    return _words(use.low.added, half=0) & _words(use.high.added, half=1)
 
 
 def _words(origins: int, half: int | None = None) -> frozenset[int]:

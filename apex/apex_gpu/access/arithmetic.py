@@ -11,8 +11,8 @@ from apex_gpu.access.operands import PREDICATE, condition, is_plain, operand
 
 _ZERO = ("RZ", "URZ", "0x0")
 _AND = "0xc0"
-# Rounding a pointer down to at most 256 bytes keeps it inside its allocation.
-_ALIGNMENT_MASKS = {hex(2**32 - 2**bits) for bits in range(1, 9)}
+# Clearing some of a pointer's lowest 8 bits keeps it inside its allocation.
+_ALIGNMENT_MASKS = {hex(mask) for mask in range(2**32 - 256, 2**32)}
 
 
 def compute(name: str, modifiers: set[str], sources: list[str]) -> list[Expression] | None:
@@ -30,6 +30,8 @@ def compute(name: str, modifiers: set[str], sources: list[str]) -> list[Expressi
             return _multiply_add(modifiers, first, second, addend)
         case "LEA", [scaled, addend, *upper, _] if modifiers <= {"HI", "X", "SX32"}:
             return [_sum([addend], [scaled, *upper])]
+        case "SHF", ["RZ" | "URZ", "0x1f", signed] if modifiers == {"R", "S32", "HI"}:
+            return [_sum([], [signed])]
         case "LOP3", [pointer, mask, "RZ" | "URZ", table] if table == _AND:
             return [_sum([pointer], is_exact=False)] if mask in _ALIGNMENT_MASKS else None
     return None
@@ -51,15 +53,14 @@ def _multiply_add(modifiers: set[str], first: str, second: str, addend: str) -> 
     if "WIDE" in modifiers:
         return [low, high]
     assert isinstance(high, Sum)
-    return [Sum(high.terms, (*high.others, operand(addend)))]
+    return [high._replace(factors=(*high.factors, operand(addend)))]
 
 
 def _sum(
-    terms: Sequence[str], others: Sequence[str] = (), part: int = 0, is_exact: bool = True
+    terms: Sequence[str], factors: Sequence[str] = (), part: int = 0, is_exact: bool = True
 ) -> Expression:
     added = [operand(each, part) for each in terms if is_plain(each) and each not in _ZERO]
     mixed = [operand(each, part) for each in terms if not is_plain(each)]
-    mixed += map(operand, others)
-    if is_exact and not mixed and len(added) <= 1:
+    if is_exact and not mixed and not factors and len(added) <= 1:
         return added[0] if added else operand("RZ")
-    return Sum(tuple(added), tuple(mixed))
+    return Sum(tuple(added), tuple(mixed), tuple(map(operand, factors)))

@@ -45,9 +45,8 @@ class Cache:
         fields = json.loads(content)
         if "reason" in fields:
             return Barrier(**fields)
-        bases = tuple(Base(tuple(each["offsets"]), each["may_be_null"]) for each in fields["bases"])
-        reads, writes, integers = (tuple(fields[name]) for name in ("reads", "writes", "integers"))
-        return Access(reads, writes, bases, integers)
+        bases = (Base(tuple(each["offsets"]), each["may_be_null"]) for each in fields.pop("bases"))
+        return Access(bases=tuple(bases), **{name: tuple(each) for name, each in fields.items()})
 
     def put(self, key: str, result: Result) -> None:
         content = json.dumps(asdict(result)).encode()

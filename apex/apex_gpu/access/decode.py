@@ -44,7 +44,9 @@ def _control(opcode: str, texts: list[str]) -> Instruction | None:
             return Instruction(flow=Flow.RETURN, target=int(origin, 16), target_register=register)
         case ("EXIT", []) | ("BPT.TRAP", _):
             return Instruction(flow=Flow.EXIT)
-        case ("WARPSYNC" | "WARPSYNC.ALL", _) | ("CCTL.IVALL", []):
+        case "EXIT", [_]:
+            return Instruction()  # It has a second condition, so it may go on.
+        case ("WARPSYNC" | "WARPSYNC.ALL" | "WARPSYNC.EXCLUSIVE", _) | ("CCTL.IVALL", []):
             return Instruction()
     if opcode.startswith("CALL"):
         raise Unresolved("it calls a function through a pointer")
@@ -86,7 +88,7 @@ def _operation(opcode: str, texts: list[str]) -> Instruction:
     registers = (operands.register(destination, part) for part in range(len(parts)))
     return Instruction(
         results=tuple((each, part) for each, part in zip(registers, parts, strict=True) if each),
-        changed_predicates=() if name == "LDGSTS" else changed,
+        changed_predicates=changed,
         address=_address(name, modifiers, texts) if is_global else None,
         stored=stored,
     )

@@ -46,7 +46,7 @@ class _Walk:
         self._joins = {self._number(each.target) for each in self._code if each.target is not None}
         self._steps = 0
         self.uses: dict[Place, Use] = {}
-        self.stored = values.INTEGER
+        self.stored = 0
 
     def run(self) -> None:
         entries: dict[Place, Registers] = {(0,): Registers()}
@@ -124,7 +124,7 @@ class _Walk:
             high = self._evaluate(address.high, registers, guard)
             self.uses[place] = Use(low, high, address.is_read, address.is_written)
         for operand in instruction.stored:
-            self.stored = values.either(self.stored, registers.read(operand, guard))
+            self.stored |= registers.read(operand, guard).mixed
         # All parts are computed first, as a result may overwrite an operand.
         results = [self._evaluate(each, registers, guard) for _, each in instruction.results]
         for (name, expression), value in zip(instruction.results, results, strict=True):
@@ -139,10 +139,7 @@ class _Walk:
 
     def _evaluate(self, what: Expression, registers: Registers, given: Condition | None) -> Value:
         if isinstance(what, Sum):
-            return values.total(
-                [registers.read(each, given) for each in what.terms],
-                [registers.read(each, given) for each in what.others],
-            )
+            return values.total(*([registers.read(each, given) for each in part] for part in what))
         if isinstance(what, Choice):
             return values.either(
                 registers.read(what.chosen, given), registers.read(what.otherwise, given)
@@ -160,9 +157,11 @@ class _Walk:
             return value
         if load.bank == operands.ADDRESS_BANK:
             return operands.constant_at(load.bank, load.offset, load.size)
-        if load.bank == operands.DRIVER_BANK and load.size == 8:
-            return values.origin(values.INDEXED_HIGH if load.offset % 8 else values.INDEXED_LOW)
-        return values.FROM_MEMORY
+        if load.bank != operands.DRIVER_BANK:
+            return values.FROM_MEMORY
+        if load.size == 8:
+            return values.origin(values.INDEXED_HIGH if load.is_high else values.INDEXED_LOW)
+        return Value(0, values.INDEXED_FIELD | values.DISGUISED, values.NO_BASE)
 
 
 def _opposite(condition: Condition) -> Condition:

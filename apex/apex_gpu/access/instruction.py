@@ -16,10 +16,11 @@ class Condition(NamedTuple):
 
 
 class Sum(NamedTuple):
-    """The sum of `terms` and of any function of `others`."""
+    """The sum of `terms`, any function of `others`, and a product of `factors`."""
 
     terms: tuple[Operand, ...] = ()
     others: tuple[Operand, ...] = ()
+    factors: tuple[Operand, ...] = ()
 
 
 class Choice(NamedTuple):
@@ -35,6 +36,7 @@ class Constant(NamedTuple):
     subscript: Operand
     offset: int
     size: int
+    is_high: bool
 
 
 Expression = Operand | Sum | Choice | Constant

@@ -18,7 +18,7 @@ _DECORATED = re.compile(r"[-~|]*(U?R(?:\d+|Z)|c\[\w+\] ?\[\w+\])\|?(\.\w+)*\|?")
 _INTEGER = re.compile(r"-?0x[0-9a-f]+")
 _NO_ORIGIN = re.compile(r"[-+]?(\d[\d.]*(e[-+]\d+)?|INF|[QS]NAN)|!?U?P[0-6T]|U?PR")
 _CONSTANT = re.compile(r"c\[(\w+)\] ?\[(U?R\w+)?\+?(-?0x\w+)?\]")
-_ADDRESS = re.compile(r"(?:desc\[UR\d+\])?\[(U?R\d+)(?:\.64)?(?:\+(UR\d+))?(?:\+-?0x\w+)?\]")
+_ADDRESS = re.compile(r"(?:desc\[UR\d+\])?\[(U?R\d+)(?:\.64(?:\+(UR\d+))?)?(?:\+-?0x\w+)?\]")
 
 
 def condition(text: str) -> Condition:
@@ -57,7 +57,7 @@ def constant(text: str, size: int, part: int) -> Constant:
     if int(bank, 16) not in (DRIVER_BANK, COMPILER_BANK, ADDRESS_BANK):
         raise Unresolved("it reads a __constant__ variable")
     start = int(offset or "0", 16) + 4 * part
-    return Constant(int(bank, 16), operand(subscript or "RZ"), start, size)
+    return Constant(int(bank, 16), operand(subscript or "RZ"), start, size, is_high=part == 1)
 
 
 def constant_at(bank: int, offset: int, size: int) -> Value:
@@ -72,10 +72,8 @@ def constant_at(bank: int, offset: int, size: int) -> Value:
 
 def address(text: str) -> tuple[Sum, Sum]:
     """The low and the high half of a 64-bit address."""
-    base, offset = _match(_ADDRESS, text).groups()
-    low, high = (
-        Sum((operand(base, part),), (operand(offset, part),) if offset else ()) for part in (0, 1)
-    )
+    pairs = [each for each in _match(_ADDRESS, text).groups() if each]
+    low, high = (Sum(tuple(operand(each, part) for each in pairs)) for part in (0, 1))
     return low, high
 
 

@@ -17,12 +17,15 @@ class Registers:
         self._cases: dict[str, dict[str, tuple[Value, Value]]] = {}
 
     def copy(self, given: Condition | None = None) -> Registers:
+        """The registers of just those threads that meet a condition."""
         twin = Registers()
         twin._values = dict(self._values)
         twin._cases = {predicate: dict(cases) for predicate, cases in self._cases.items() if cases}
         if given:
-            for name, case in twin._cases.pop(given.predicate, {}).items():
-                twin._values[name] = case[given.holds]
+            cases = twin._cases.get(given.predicate, {})
+            for name, case in cases.items():
+                value = twin._values[name] = case[given.holds]
+                cases[name] = (UNWRITTEN, value) if given.holds else (value, UNWRITTEN)
         return twin
 
     def read(self, operand: Operand, given: Condition | None = None) -> Value:

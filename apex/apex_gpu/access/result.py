@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 WORD = 8
+# Where Linux and the driver map memory. Few integers are as large, or as small.
+LIKELY_ADDRESSES = range(1 << 40, 1 << 48)
 Buffer = TypeVar("Buffer", bound=Hashable)
 
 
@@ -37,6 +39,8 @@ class Access:
     bases: tuple[Base, ...]
     # Were one of these a pointer, it could cancel the base: `p + (table[i] - p)`.
     integers: tuple[int, ...]
+    # Words that may be added in whole. One that looks like an address must be in a known buffer.
+    addends: tuple[int, ...] = ()
 
     def buffers(
         self, parameters: bytes, find: Callable[[int], Buffer | None]
@@ -51,6 +55,8 @@ class Access:
             is_left_out = base.may_be_null and not any(words[at] for at in base.offsets)
             if not is_left_out and not any(at in found for at in base.offsets):
                 return Barrier("it uses an address that starts in no buffer among its arguments")
+        if any(at not in found and words[at] in LIKELY_ADDRESSES for at in self.addends):
+            return Barrier("one of its pointers is in no known buffer")
         if any(at in found for at in self.integers):
             return Barrier("it mixes one of its pointers with a value loaded from memory")
         return (

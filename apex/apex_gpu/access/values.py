@@ -1,6 +1,6 @@
 """What is known about a 32-bit register: where its contents may have come from.
 
-A set of origins is a bit mask. After four special origins comes one bit for each 4 bytes of the
+A set of origins is a bit mask. After the special origins comes one bit for each 4 bytes of the
 parameter block, so that even bits are the low halves of 8-byte words and odd bits the high.
 """
 
@@ -12,10 +12,19 @@ GLOBAL = 1 << 1
 # The halves of a word that is chosen from the parameter block by an index known only at run time.
 INDEXED_LOW, INDEXED_HIGH = 1 << 2, 1 << 3
 INDEXED = INDEXED_LOW | INDEXED_HIGH
-FIRST_PARAMETER_BIT = 4
+# A smaller field that is chosen in that way.
+INDEXED_FIELD = 1 << 4
+# The high half of a word, altered and not scaled since: it may be a pointer with a tag or a key.
+DISGUISED = 1 << 5
+# Only ever a base, and alone: the zero in `p ? p + i : nullptr`.
+NULL = 1 << 6
+FIRST_PARAMETER_BIT = 8
+# The driver accepts at most 32,764 bytes of parameters.
+_HIGH_HALVES = int("10" * 4096, 2) << FIRST_PARAMETER_BIT | INDEXED_HIGH
 
 MAX_ALTERNATIVES = 16
 NO_BASE = frozenset({0})
+_ONLY_NULL = frozenset({NULL})
 # In place of a literal: the address of the driver's handler for a failed `assert`.
 ASSERT_HANDLER = -1
 
@@ -37,7 +46,7 @@ UNWRITTEN = Value(0, 0, frozenset())
 
 
 def literal(number: int) -> Value:
-    return Value(0, 0, NO_BASE, number & 0xFFFFFFFF)
+    return Value(0, 0, NO_BASE if number else _ONLY_NULL, number & 0xFFFFFFFF)
 
 
 def origin(bit: int) -> Value:
@@ -53,18 +62,25 @@ def either(first: Value, second: Value) -> Value:
     return Value(first.added | second.added, first.mixed | second.mixed, bases)
 
 
-def total(terms: Iterable[Value], others: Iterable[Value] = ()) -> Value:
-    """The sum of `terms` and of any function of `others`."""
+def total(
+    terms: Iterable[Value], others: Iterable[Value] = (), factors: Iterable[Value] = ()
+) -> Value:
+    """The sum of `terms`, any function of `others`, and a product of `factors`."""
     added, mixed, bases = 0, 0, NO_BASE
     for term in terms:
         added |= term.added
         mixed |= term.mixed
+        if term.bases in (NO_BASE, _ONLY_NULL):
+            continue
         if bases == NO_BASE:
             bases = term.bases
-        elif term.bases != NO_BASE:
-            bases = _smallest({ours | theirs for ours in bases for theirs in term.bases})
+        else:
+            sums = {(ours | theirs) & ~NULL for ours in bases for theirs in term.bases}
+            bases = _smallest(sums)
     for other in others:
-        mixed |= other.added | other.mixed
+        mixed |= other.added | other.mixed | (DISGUISED if other.added & _HIGH_HALVES else 0)
+    for factor in factors:
+        mixed |= factor.added | (factor.mixed & ~DISGUISED)
     return Value(added, mixed, bases)
 
 
