@@ -25,6 +25,7 @@ RECIPES = {
     "libfuture.so": ("plugin.c", ["-DFUTURE"], [DRIVER]),
     "libearly.so": ("early.c", [], [DRIVER]),
     "libcallback.so": ("callback.c", [], []),
+    "libc10_cuda.so": ("torch_allocator.c", [], [DRIVER]),
     "liblarge.so": ("large.c", [], []),
     "libcupti.so.13": ("cupti.c", [], []),
     "libcudart.so.13": ("cudart.c", [], [DRIVER]),

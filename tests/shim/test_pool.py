@@ -35,8 +35,26 @@ def test_l2_stays_only_where_it_measures_faster(run, helps):
     run("pool.l2", helps, APEX_ENABLE="l2")
 
 
-@pytest.mark.parametrize("function", ["cuCtxRecordEvent", "cuCtxGetId"])
-def test_a_missing_function_turns_the_pool_off(run, function):
-    state = run("pool.one_off_free_is_real", APEX_SIM_HIDE=function).state
-    assert state.features["pool"].reason == "missing_function"
-    assert state.counters["frees"] == 10
+def test_spill_lets_pytorch_retry_first(run):
+    run("pool.spill_lets_pytorch_retry_first", APEX_ENABLE="spill", APEX_SIM_MEMORY_MB=64)
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "reason"),
+    [
+        ("APEX_DISABLE", "pool", "disabled"),
+        ("APEX_POOL_MB", "0", "disabled"),
+        ("APEX_OBSERVE", "1", "observing"),
+        ("NV_SANITIZER_INJECTION_PORT_BASE", "1", "debugger"),
+        ("CUDA_INJECTION64_PATH", "tool.so", "profiler"),
+        ("APEX_SIM_HIDE", "cuCtxRecordEvent", "missing_function"),
+        ("APEX_SIM_HIDE", "cuCtxGetId", "missing_function"),
+    ],
+)
+def test_the_pool_steps_aside_and_memory_is_still_counted(run, variable, value, reason):
+    assert run("pool.holds_nothing", **{variable: value}).state.features["pool"].reason == reason
+
+
+@pytest.mark.parametrize("text", ["", "-1", "0x", "9" * 30])
+def test_a_cap_that_is_no_number_is_ignored(run, text):
+    run("pool.reuses_the_exact_size", APEX_POOL_MB=text)

@@ -7,7 +7,8 @@
 
 extern struct activity {
     word quiet; /* the id of a context that is known to have no work, or a waiter's token, or 0 */
-    enum { CALLS_ADMITTED, CALLS_ASKED_TO_WAIT, CALLS_HELD_OFF } admission;
+    /* Every call reads this and many write `quiet`, so they lie apart. */
+    enum { CALLS_ADMITTED, CALLS_ASKED_TO_WAIT, CALLS_HELD_OFF } admission OWN_LINE;
 } activity;
 
 /* After every call that may have started or queued GPU work. */

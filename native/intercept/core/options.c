@@ -38,7 +38,8 @@ static unsigned features_in(const char *list) {
 static uint64_t number_in(const char *name, unsigned shift) {
     const char *text = setting(name);
     size_t digits = strspn(text, "0123456789");
-    return digits && digits <= 9 && !text[digits] ? strtoull(text, NULL, 10) << shift : NOT_SET;
+    return digits && digits <= 9 && digits == strlen(text) ? strtoull(text, NULL, 10) << shift
+                                                           : NOT_SET;
 }
 
 static void parse(void) {

@@ -172,7 +172,8 @@ FLATTEN int on_plain_alloc(struct entry *entry, word *args) {
 
 /* A pitched block is a plain one, once the driver has said what pitch it gives to such rows. */
 int on_alloc_pitch(struct entry *entry, word *args) {
-    enum { ARG_PITCH = 1, ARG_WIDTH, ARG_HEIGHT, ARG_ELEMENT, MAX_PITCHES = 4096 };
+    enum { ARG_PITCH = 1, ARG_WIDTH, ARG_HEIGHT, ARG_ELEMENT };
+    enum { MAX_PITCHES = 4096 };
     struct call call = {.entry = entry, .start = ticks_now()};
     size_t *pitch = as_pointer(args[ARG_PITCH]), bytes = 0;
     word id = current_context_id(),

@@ -177,6 +177,7 @@ static void doom_held(struct arena *arena, struct apex_pool_block held) {
 void arena_doom_surplus(struct arena *arena, uint64_t now) {
     for (struct apex_pool_block held; apex_pool_surplus(&arena->cache, now, &held);)
         doom_held(arena, held);
+    blocks_note_peak_held();
 }
 
 void arenas_doom_everything(void) {

@@ -8,7 +8,7 @@
 
 static struct map by_address, sizes[BY_HANDLE + 1];
 static void *by_range;
-static uint64_t live_bytes, held_bytes, bytes_in[MEMORY_SPILLED + 1];
+static uint64_t live_bytes, held_bytes, doomed_bytes, bytes_in[MEMORY_SPILLED + 1];
 static size_t hidden_count;
 
 uint64_t blocks_live_bytes(void) { return live_bytes; }
@@ -23,7 +23,12 @@ static void show(uint64_t value, uint64_t *counter, uint64_t *peak) {
 static void show_totals(void) {
     struct apex_counters *counters = &segment->counters;
     show(live_bytes, &counters->live_bytes, &counters->peak_live_bytes);
-    show(held_bytes, &counters->pool_held_bytes, &counters->pool_peak_held_bytes);
+    counters->pool_held_bytes = held_bytes + doomed_bytes;
+}
+
+void blocks_note_peak_held(void) {
+    uint64_t *peak = &segment->counters.pool_peak_held_bytes;
+    *peak = larger(*peak, held_bytes);
 }
 
 /* `sign` is 1 or -1. */
@@ -32,7 +37,7 @@ static void count(const struct block *block, int sign) {
     if (block->state != BLOCK_LIVE)
         POKE(hidden_count, hidden_count + (size_t)sign);
     if (block->state > BLOCK_LEAVING) {
-        held_bytes += bytes;
+        *(block->state == BLOCK_HELD ? &held_bytes : &doomed_bytes) += bytes;
         return;
     }
     live_bytes += bytes;

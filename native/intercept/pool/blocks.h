@@ -42,6 +42,8 @@ void size_remember(enum size_book book, word key, size_t bytes);
 /* Returns the size, or 0. */
 size_t size_forget(enum size_book book, word key);
 
+/* Once the surplus is doomed: a block that is on its way out was never in the cache. */
+void blocks_note_peak_held(void);
 uint64_t blocks_live_bytes(void);
 uint64_t blocks_bytes_in(enum block_memory memory);
 /* With or without the lock: how many the program has freed and the driver has not. */

@@ -2,6 +2,7 @@
 #include "core/segment.h"
 #include "loader/binding.h"
 #include "loader/stubs.h"
+#include "reorder/reorder.h"
 
 /* c10::Device, passed in one register. */
 struct torch_device {
@@ -39,6 +40,8 @@ USED_BY_STUBS void tensors_report(void *tensor, int64_t change, size_t allocated
     static report *real;
     if (device.type == TORCH_CUDA && (uint8_t)device.index < APEX_MAX_DEVICES)
         note_totals((uint8_t)device.index, allocated, reserved);
+    if (device.type == TORCH_CUDA)
+        reorder_note_tensor((word)tensor, change);
     report *next = PEEK(real);
     if (unlikely(!next))
         POKE(real, next = (report *)binding_find(TORCH_MEMORY_REPORT, NULL).address);

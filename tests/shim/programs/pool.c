@@ -528,19 +528,75 @@ CASE(l2_needs_a_hot_buffer, "APEX_ENABLE=l2", "APEX_LAG_US=50") {
     EQUAL(apexSimulatorCalls("cuStreamSetAttribute"), 0);
 }
 
-/* Steps of allocations, around pauses in which the test can write a plan. */
-SCENE(steps) {
-    struct gpu gpu = open_gpu(0);
-    size_t bytes = strtoull(arguments[0], NULL, 10);
-    for (int round = 0; round < 2; round++) {
-        meet_test();
-        for (int i = 0; i < 10; i++) {
-            CUdeviceptr address = allocate(bytes);
-            OK(cuMemsetD32Async(address, i, 1, gpu.stream));
-            hold_work(&gpu);
-            EQUAL(read_word(address), i);
-            OK(cuMemFree(address));
-        }
+SCENE(spill_lets_pytorch_retry_first) {
+    open_gpu(0);
+    void *torch = open_library("libc10_cuda.so", 0);
+    CUresult (*allocate_segment)(size_t) = dlsym(torch, "allocate_segment");
+    const int *retries = dlsym(torch, "retries");
+    COUNTED(counters.spilled_bytes, 0, allocate_segment(56 * MB));
+    for (int i = 1; i <= 2; i++) {
+        COUNTED(counters.spilled_bytes, 10 * MB, allocate_segment(10 * MB));
+        EQUAL(*retries, i);
     }
+}
+
+CASE(pytorchs_reports_are_summed_and_passed_on) {
+    enum { CPU, CUDA };
+    open_gpu(0);
+    void *torch = open_library("libc10_cuda.so", 0);
+    void (*note_tensor)(int8_t, int8_t, int64_t, size_t, size_t) = dlsym(torch, "note_tensor");
+    note_tensor(CUDA, 0, 100, 100, 1000);
+    note_tensor(CUDA, 1, 20, 20, 2000);
+    note_tensor(CPU, 0, 3, 3, 3);
+    note_tensor(CUDA, 0, -60, 40, 1000);
+    EQUAL(*(int64_t *)dlsym(torch, "reported_bytes"), 63);
+    SHIM_EQUAL(COUNTER(counters.tensor_bytes), 60);
+    SHIM_EQUAL(COUNTER(counters.peak_tensor_bytes), 120);
+    SHIM_EQUAL(COUNTER(counters.tensor_reserved_bytes), 3000);
+}
+
+CASE(switching_off_empties_it) {
+    open_gpu(0);
+    held(BYTES);
+    if (own_segment())
+        __atomic_store_n((uint64_t *)&own_segment()->switch_off, APEX_SWITCH_OFF, __ATOMIC_RELAXED);
+    EVENTUALLY(!HELD());
+    OK(cuMemFree(familiar(BYTES)));
+    EQUAL(HELD(), 0);
+    SHIM_EQUAL(REASON(APEX_POOL), APEX_SWITCHED_OFF);
+}
+
+SCENE(holds_nothing) {
+    open_gpu(0);
+    uint64_t frees = apexSimulatorCalls("cuMemFree");
+    for (int i = 0; i < 5; i++)
+        OK(cuMemFree(allocate(BYTES)));
+    EQUAL(apexSimulatorCalls("cuMemFree"), frees + 5);
+    EQUAL(COUNTER(counters.peak_live_bytes), COUNTER(counters.live_bytes) + BYTES);
+}
+
+static void launch_and_capture_until_stopped(void *data) {
+    struct gpu *gpu = data;
+    OK(cuCtxSetCurrent(gpu->context));
+    while (!__atomic_load_n(gpu->flag, __ATOMIC_ACQUIRE)) {
+        CUgraph graph;
+        OK(step(gpu));
+        OK(cuStreamBeginCapture(gpu->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+        OK(launch_empty(gpu));
+        OK(cuStreamEndCapture(gpu->stream, &graph));
+        OK(cuGraphDestroy(graph));
+        usleep(100);
+    }
+}
+
+CASE(a_free_never_spoils_another_threads_capture, "APEX_LAG_US=50") {
+    struct gpu gpu = open_gpu(0);
+    pthread_t thread = start_thread(launch_and_capture_until_stopped, &gpu);
+    for (int i = 0; i < 2000; i++) {
+        OK(cuMemFree(allocate(BYTES)));
+        usleep(20);
+    }
+    release(&gpu);
+    OK(pthread_join(thread, NULL));
     verify(&gpu);
 }

@@ -95,6 +95,7 @@ class _Player:
             )
 
     def wait_until_ready(self) -> None:
+        assert self._process.stdout
         select.select([self._process.stdout], [], [], self._timeout)
 
     def take_turn(self) -> Turn:
