@@ -40,7 +40,7 @@ def compute(name: str, modifiers: set[str], sources: list[str]) -> list[Expressi
 def _multiply_add(modifiers: set[str], first: str, second: str, addend: str) -> list[Expression]:
     if not modifiers <= {"MOV", "IADD", "SHL", "U32", "X", "WIDE", "HI"}:
         raise ValueError(modifiers)
-    factors = [] if first in _ZERO or second in _ZERO else [first, second]
+    factors = [] if first in _ZERO and second in _ZERO else [first, second]
     is_exact = "X" not in modifiers
     low = (
         _sum([first, addend], is_exact=is_exact)

@@ -44,8 +44,10 @@ class _Walk:
         self._start = listing.start
         self._code = [decode(line) for line in listing.lines]
         self._joins = {self._number(each.target) for each in self._code if each.target is not None}
+        self._joins.update(*kernel.jump_tables.values())
         self._steps = 0
-        self.uses: dict[Place, Use] = {}
+        # By block and instruction. A block's last run covers its own earlier runs only.
+        self.uses: dict[tuple[Place, int], Use] = {}
         self.stored = 0
 
     def run(self) -> None:
@@ -74,7 +76,7 @@ class _Walk:
             instruction = self._code[number]
             guard = instruction.guard
             if instruction.flow is Flow.NEXT:
-                self._execute(instruction, (*calls, number), registers)
+                self._execute(instruction, (place, number), registers)
             else:
                 for target in self._targets(instruction, calls, number, registers):
                     yield target, registers.copy(guard)
@@ -117,12 +119,14 @@ class _Walk:
             raise Unresolved(_LOST)
         return number
 
-    def _execute(self, instruction: Instruction, place: Place, registers: Registers) -> None:
+    def _execute(
+        self, instruction: Instruction, site: tuple[Place, int], registers: Registers
+    ) -> None:
         guard = instruction.guard
         if address := instruction.address:
             low = self._evaluate(address.low, registers, guard)
             high = self._evaluate(address.high, registers, guard)
-            self.uses[place] = Use(low, high, address.is_read, address.is_written)
+            self.uses[site] = Use(low, high, address.is_read, address.is_written)
         for operand in instruction.stored:
             self.stored |= registers.read(operand, guard).mixed
         # All parts are computed first, as a result may overwrite an operand.
