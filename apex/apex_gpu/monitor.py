@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -25,7 +26,13 @@ from apex_gpu.oracle.service import Oracle
 from apex_gpu.ring.folder import POLL_SECONDS, Run, user_folders, users_segment_paths
 from apex_gpu.ring.layout import RECORD, Records
 from apex_gpu.ring.segment import Segment, SegmentError
+from apex_gpu.ring.state import Schedule
+from apex_gpu.scheduler.published import published_schedule
 from apex_gpu.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from apex_gpu.access import Analyzer
+    from apex_gpu.scheduler.service import Scheduler
 
 UPDATE_SECONDS, UPDATE_RECORDS = 0.5, 65_536
 RECENT_SECONDS = 30.0
@@ -39,14 +46,18 @@ class _Follower:
         self.segment, self._emit = segment, emit
         self._batches: list[Records] = []
         self._names_sent = self._lost = 0
+        self._schedule: Schedule | None = None
         self.gpus: list[str] = []
         self.oracle: Oracle | None = None
+        self.scheduler: Scheduler | None = None
 
     def read(self) -> None:
         dropped = self.segment.records_dropped
         records = self.segment.read_records()
         if self.oracle:
             self.oracle.follow(records)
+        if self.scheduler:
+            self.scheduler.poll()
         if lost := self.segment.records_dropped - dropped:
             if self._batches:
                 self.send()
@@ -58,6 +69,9 @@ class _Follower:
 
     def send(self, alive: bool = True) -> None:
         state = self.segment.read_state(alive)
+        if self.segment.word("letters_sent"):
+            self._schedule = published_schedule(self.segment.path) or self._schedule
+            state = replace(state, schedule=self._schedule)
         records = np.frombuffer(b"".join(batch.data for batch in self._batches), RECORD)
         names = self.segment.names[self._names_sent :]
         self._emit(Update(self.segment.identity, names, self._lost, records, state))
@@ -70,7 +84,8 @@ class Monitor:
 
     Given a `run`, it follows that job alone, keeps ended processes and judges their whole life.
     Otherwise ended processes disappear, and `time_use` and the verdict cover the last 30 seconds.
-    With `steers_pools` it is their oracle, except for those that have another `apex run`.
+    With `steers_pools` it is their oracle and scheduler, except
+    for those that have another `apex run`.
     """
 
     def __init__(
@@ -92,6 +107,7 @@ class Monitor:
         self._gpu_reader: GpuReader | None = None
         self._tried_simulator = self._has_polled = False
         self._next_update = 0.0
+        self._analyzer: Analyzer | None = None
 
     def __enter__(self) -> "Monitor":
         return self
@@ -99,6 +115,7 @@ class Monitor:
     def __exit__(self, *_: object) -> None:
         while self._followers:
             self._followers.popitem()[1].segment.close()
+        self._stop_analysing()
 
     def watch(self, seconds: float) -> None:
         """Polls for that long."""
@@ -118,8 +135,22 @@ class Monitor:
     def final_snapshot(self) -> Snapshot:
         """Looks for steps once more, also in processes that live on. It ends the monitor's use."""
         self._poll(update=True)
+        self._stop_analysing()
         self._ledger.finish()
         return self._snapshot()
+
+    def _stop_analysing(self) -> None:
+        if self._analyzer:
+            self._analyzer.close()
+
+    def _scheduler_for(self, segment: Segment) -> "Scheduler | None":
+        if segment.identity.uid != os.geteuid() or not segment.is_enabled("reorder"):
+            return None
+        from apex_gpu.access import Analyzer
+        from apex_gpu.scheduler.service import Scheduler
+
+        self._analyzer = self._analyzer or Analyzer()
+        return Scheduler(segment, self._analyzer)
 
     def _snapshot(self) -> Snapshot:
         problems = [problem for problem in self._passed_over.values() if problem][:MOST_PROBLEMS]
@@ -168,6 +199,7 @@ class Monitor:
                 self._followers[path] = _Follower(segment, self._emit)
                 if self._steers_pools and (self._run or not segment.identity.run):
                     self._followers[path].oracle = Oracle(segment, self._company_on)
+                    self._followers[path].scheduler = self._scheduler_for(segment)
                 if not self._run and not self._has_polled:
                     segment.skip_history()
             except FileNotFoundError:

@@ -37,7 +37,8 @@ struct apex_footprint_word {
     uint64_t bases;
     uint32_t offset; /* in the packed parameters */
     uint16_t use;
-    uint16_t must_be_integer;
+    uint8_t must_be_integer;
+    uint8_t is_addend; /* so if it looks like an address, it must be in a buffer */
 };
 
 struct apex_work_counts {

@@ -15,13 +15,23 @@ LONGEST_SKIP = 365 * 86400
     "--perfetto", type=click.Path(path_type=Path), metavar="FILE", help="Write a timeline."
 )
 @click.option(
+    "--dag",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Draw the dependencies that `reorder` found, for Graphviz.",
+)
+@click.option(
     "--skip",
     type=Seconds(LONGEST_SKIP),
     metavar="SECONDS",
     help="Start the timeline later.",
 )
 def command(
-    paths: tuple[Path, ...], as_json: bool, perfetto: Path | None, skip: float | None
+    paths: tuple[Path, ...],
+    as_json: bool,
+    perfetto: Path | None,
+    dag: Path | None,
+    skip: float | None,
 ) -> None:
     """Read recordings made by `apex run --record`.
 
@@ -32,11 +42,13 @@ def command(
     from apex_gpu.recording.reader import find_recordings, merged_snapshot
     from apex_gpu.render.perfetto import Timeline
     from apex_gpu.render.report import report_json
+    from apex_gpu.render.schedule import dag_drawing, leading_dag
     from apex_gpu.render.summary import summary_lines
     from apex_gpu.text import counted, printable
 
-    if perfetto and perfetto.resolve().suffix == RECORDING_SUFFIX:
-        raise ApexError(f"--perfetto would overwrite a recording: {perfetto}")
+    for option, output in (("--perfetto", perfetto), ("--dag", dag)):
+        if output and output.resolve().suffix == RECORDING_SUFFIX:
+            raise ApexError(f"{option} would overwrite a recording: {output}")
     recordings = find_recordings(paths)
     snapshot = merged_snapshot(recordings)
     statuses = [each.exit_status for each in recordings]
@@ -48,6 +60,17 @@ def command(
         if timeline.left_out:
             later = counted(timeline.left_out, "later call")
             say(f"the timeline is full, and leaves out {later}: reach them with --skip")
+    if dag:
+        busiest_first = sorted(snapshot.processes, key=lambda process: -process.work)
+        drawings = (
+            dag_drawing(found, each) for each in busiest_first if (found := leading_dag(each))
+        )
+        if not (drawing := next(drawings, None)):
+            raise ApexError(
+                "no dependencies were recorded: that needs `--enable reorder`, "
+                "and batches or graphs that repeat"
+            )
+        dag.write_text(drawing, encoding="utf-8")
     if as_json:
         click.echo(report_json(snapshot, exit_status=status), nl=False)
         return

@@ -7,6 +7,7 @@ from apex_gpu.dashboard.history import History
 from apex_gpu.dashboard.sheet import Column, Sheet
 from apex_gpu.render.governor import brief_text
 from apex_gpu.render.memory import memory_use, memory_warnings, pool_use
+from apex_gpu.render.schedule import reordering, schedule_lines
 from apex_gpu.render.status import STUCK_SECONDS, diagnosis
 from apex_gpu.ring.vocabulary import reason_text
 from apex_gpu.snapshot import IDLE_STEPS, Gpu, Process, Snapshot
@@ -159,6 +160,7 @@ def explanation(process: Process) -> Iterator[str]:
         )
     if process.memory:
         yield memory_use(process.memory)
+    yield from schedule_lines(process)
 
 
 class KernelRow(NamedTuple):
@@ -217,10 +219,10 @@ def service_lines(process: Process) -> Iterator[str]:
     features = process.state.features
     for name, feature in features.items():
         if feature.reason == "active":
-            yield f"{name:<7}on   {_achievement(name, process) or feature.detail}".rstrip()
+            yield f"{name:<6} on   {_achievement(name, process) or feature.detail}".rstrip()
         elif feature.reason != "disabled":
             detail = f" ({feature.detail})" if feature.detail else ""
-            yield f"{name:<7}off  {reason_text(feature.reason)}{detail}"
+            yield f"{name:<6} off  {reason_text(feature.reason)}{detail}"
     if unused := [name for name, feature in features.items() if feature.reason == "disabled"]:
         yield f"{', '.join(unused):<6} off  {reason_text('disabled')}"
 
@@ -241,6 +243,10 @@ def _achievement(feature: str, process: Process) -> str:
         return f"{launches}{each}; {state.queue_depth:,} queued"
     if feature == "blas":
         return deferred("blas_deferred", "blas_calls", "cuBLAS call")
+    if feature == "batch":
+        return f"{counted(counters['launches_batched'], 'launch')} in graphs"
+    if feature == "reorder":
+        return reordering(counters)
     if feature == "pool":
         return f"{pool_use(counters)}; {size(counters['pool_held_bytes'])} now"
     if feature == "host":

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from apex_gpu.render.schedule import critical_path, leading_dag
 from apex_gpu.snapshot import Process, Snapshot
 
 FORMAT_VERSION = 1
@@ -10,6 +11,9 @@ SUMMED = (
     "launches",
     "launches_deferred",
     "launches_batched",
+    "launches_reordered",
+    "launches_examined",
+    "launches_resolved",
     "graph_launches",
     "blas_calls",
     "blas_deferred",
@@ -21,6 +25,8 @@ SUMMED = (
 def _process(process: Process) -> dict[str, Any]:
     rest, identity, state = dict(vars(process)), vars(process.identity), dict(vars(process.state))
     del rest["identity"], rest["state"], state["name_launches"]
+    dag = leading_dag(process)
+    rest["critical_path"] = critical_path(dag, process) if dag else None
     return {**identity, **state.pop("counters"), **state, **rest}
 
 

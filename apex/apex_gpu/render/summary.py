@@ -6,6 +6,7 @@ from statistics import median
 
 from apex_gpu.render.governor import governor_lines
 from apex_gpu.render.memory import memory_use, memory_warnings, pool_use
+from apex_gpu.render.schedule import reordering, schedule_lines
 from apex_gpu.render.status import NAME_WIDTH, SIMULATED, last_moments
 from apex_gpu.ring.vocabulary import reason_text
 from apex_gpu.snapshot import Process, Snapshot
@@ -25,6 +26,9 @@ def summary_lines(
     if busiest := snapshot.busiest:
         yield from _launches(snapshot)
         yield from _stepping_aside(snapshot)
+        if busiest.state.counters.get("launches_examined"):
+            yield reordering(busiest.state.counters)
+        yield from schedule_lines(busiest)
         yield from _steps(busiest, name_it=len(snapshot.processes) > 1)
         yield from _memory(snapshot)
         yield from _energy(snapshot)
@@ -46,6 +50,8 @@ def _launches(snapshot: Snapshot) -> Iterator[str]:
     line = f"{counted(total('launches'), 'launch')} in {counted(len(processes), 'process')}"
     if total("launches"):
         line += f", {total('launches_deferred') / total('launches'):.1%} deferred"
+    if total("launches") and total("launches_batched"):
+        line += f", {total('launches_batched') / total('launches'):.1%} batched"
     if total("graph_launches"):
         line += f"; {counted(total('graph_launches'), 'graph replay')}"
     if total("blas_calls"):

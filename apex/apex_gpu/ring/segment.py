@@ -28,7 +28,7 @@ def _text(field: bytes) -> str:
     return field.partition(b"\0")[0].decode(errors="replace")
 
 
-def _open(path: Path, access: int) -> int:
+def open_own(path: Path, access: int) -> int:
     """Opens a file that belongs to the user whose folder it is in, following no link."""
     folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
@@ -52,7 +52,7 @@ class Segment:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.names: list[str] = []
-        self._file = open(_open(path, os.O_RDONLY), "rb", buffering=0)  # noqa: SIM115
+        self._file = open(open_own(path, os.O_RDONLY), "rb", buffering=0)  # noqa: SIM115
         try:
             self._map()
         except BaseException:
@@ -147,10 +147,26 @@ class Segment:
 
     def switch_off(self) -> None:
         """Asks the shim to submit what it holds and pass everything through from then on."""
-        self._write("switch_off", 0, np.uint64(lib.APEX_SWITCH_OFF).tobytes())
+        self.write_word("switch_off", lib.APEX_SWITCH_OFF)
 
     def write_plan(self, offset: int, data: bytes) -> None:
         self._write("plan", offset, data)
+
+    def word(self, field: str) -> int:
+        self._check_size()
+        return int(self._view[field])
+
+    def write_word(self, field: str, value: int) -> None:
+        self._write(field, 0, np.uint64(value).tobytes())
+
+    def current_names(self) -> list[str]:
+        self._check_size()
+        self._read_names()
+        return self.names
+
+    def is_enabled(self, feature: str) -> bool:
+        self._check_size()
+        return bool(self._view["features"][FEATURES.index(feature)]["reason"] != lib.APEX_DISABLED)
 
     def pool_gpus(self) -> dict[int, str]:
         """The UUIDs of the devices that have a pool, by their index in the plan."""
@@ -158,7 +174,7 @@ class Segment:
         return self._uuids(self._pointer.counters.pool_devices)
 
     def _write(self, field: str, offset: int, data: bytes) -> None:
-        with open(_open(self.path, os.O_WRONLY), "wb", buffering=0) as file:
+        with open(open_own(self.path, os.O_WRONLY), "wb", buffering=0) as file:
             file.seek(ffi.offsetof("struct apex_segment", field) + offset)
             file.write(data)
 

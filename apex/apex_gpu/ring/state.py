@@ -49,6 +49,41 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Dag:
+    """The dependencies that one batch, or one of the program's graphs, really has."""
+
+    source: str  # "batch" or "graph"
+    outcome: str  # "kept", "no_gain", "untimed" or "no_branches"
+    symbols: list[str]
+    tasks: list[int]  # in the program's order, each an index into `symbols`
+    barriers: list[int]
+    edges: list[list[int]]  # earlier task, later task, and bits of enum apex_hazard
+    ordered_seconds: float | None = None  # the shortest launch of each kind in its trial
+    branched_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (
+            self.tasks
+            and all(0 <= task < len(self.symbols) for task in self.tasks)
+            and all(0 <= earlier < later < len(self.tasks) for earlier, later, _ in self.edges)
+        ):
+            raise ValueError("not a graph")
+
+
+@dataclass(frozen=True)
+class KernelBarrier:
+    symbol: str
+    reason: str  # a clause
+    count: int  # the most in one batch or graph
+
+
+@dataclass(frozen=True)
+class Schedule:
+    dags: list[Dag]  # the largest few
+    barriers: list[KernelBarrier]
+
+
+@dataclass(frozen=True)
 class State:
     ticks: int  # when this was read
     alive: bool
@@ -64,3 +99,4 @@ class State:
     queue_age_seconds: float
     records_dropped: int
     name_launches: list[int]  # exact launches of each name
+    schedule: Schedule | None = None  # the scheduler's, not the segment's

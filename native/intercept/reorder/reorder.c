@@ -23,7 +23,7 @@ static uint64_t hopeful_until;
 bool reorder_is_on(void) { return !has_stepped_aside(APEX_REORDER); }
 
 void reorder_note_tensor(word address, int64_t bytes) {
-    if (!process_is_running() || !reorder_is_on())
+    if (!reorder_is_on() || !process_is_running())
         return;
     if (bytes > 0)
         buffer_add(TENSORS, (struct extent){address, address + (word)bytes});

@@ -8,6 +8,8 @@
 
 /* Nothing is mapped below the first, and no address has the bits above the second. */
 static const word LOWEST_ADDRESS = 1 << 16, HIGHEST_ADDRESS = (word)1 << 57;
+/* Where Linux maps memory, which a GPU may reach although its driver does not know of it. */
+static const word LIKELY_FROM = (word)1 << 40, LIKELY_UNTIL = (word)1 << 48;
 
 void work_clear(struct work *work) {
     work->list.task_count = work->list.span_count = work->resolved = 0;
@@ -57,6 +59,8 @@ static enum apex_barrier add_arguments(struct work *work, const struct code *cod
         struct extent allocation = buffer_at(ALLOCATIONS, value, position), tensor = {0};
         if (!allocation.end && memory_at(value) != NO_MEMORY)
             return APEX_BARRIER_OTHER_MEMORY;
+        if (!allocation.end && words[i].is_addend && value >= LIKELY_FROM && value < LIKELY_UNTIL)
+            return APEX_BARRIER_NO_BUFFER;
         if (!allocation.end)
             continue;
         if (words[i].must_be_integer)
