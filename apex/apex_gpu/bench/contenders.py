@@ -45,6 +45,7 @@ CONTENDERS = {each.name: each for each in (
     Contender("preload", "LD_PRELOAD=libapex.so", "preload"),
     Contender("run", "apex run", "run"),
     Contender("malloc", "apex run --enable malloc", "run", ("--enable", "malloc")),
+    Contender("reorder", "apex run --enable reorder", "run", ("--enable", "reorder")),
     Contender("observe", "apex run --observe", "run", ("--observe",)),
     Contender("always", "preloaded, deferring whether it pays or not", "preload",
               environment={"APEX_SUBMIT": "always"}),

@@ -1,12 +1,8 @@
 /* Times cuLaunchKernel. It needs no CUDA headers, and answers the same requests as the Python
  * worker: a line such as ["bursts", {"seconds": 0.1}] in, a line of JSON out. */
-#include <dlfcn.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
-#include <unistd.h>
+
+#include "plain_driver.h"
 
 enum { BURST = 256, BLOCK = 32, SHORT_JOB_LAUNCHES = 400, MAX_SAMPLES = 1 << 18 };
 
@@ -27,40 +23,12 @@ static const char ptx[] = ".version 7.0\n.target sm_52\n.address_size 64\n"
                           "    st.global.u32 [%rd1], %r1;\n"
                           "    ret;\n}\n";
 
-typedef int (*launch_function)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                               unsigned, void *, void **, void **);
-
-static void *driver, *kernel;
+static void *kernel;
 static launch_function launch_kernel;
 static int (*context_synchronize)(void);
 static uint64_t counter;
 static uint32_t launched, expected, term = 1, term_step;
 static double samples[MAX_SAMPLES], other_samples[MAX_SAMPLES];
-
-static void fail(const char *what, int code) {
-    (void)fprintf(stderr, "error: %s (%d)\n", what, code);
-    exit(1);
-}
-
-static void check(int result, const char *what) {
-    if (result)
-        fail(what, result);
-}
-
-static void *find(const char *name) {
-    void *function = dlsym(driver, name);
-    if (!function)
-        fail(name, -1);
-    return function;
-}
-
-#define CALL(name, parameters, ...) check(((int(*) parameters)find(#name))(__VA_ARGS__), #name)
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 static int by_value(const void *left, const void *right) {
     double first = *(const double *)left, second = *(const double *)right;
@@ -100,15 +68,8 @@ static uint32_t checked_count(void) {
 }
 
 static void set_up(void) {
-    void *context = NULL, *module = NULL;
-    int device = 0;
-    driver = dlopen("libcuda.so.1", RTLD_NOW);
-    if (!driver)
-        fail("libcuda.so.1 was not found", -1);
-    CALL(cuInit, (unsigned), 0);
-    CALL(cuDeviceGet, (int *, int), &device, 0);
-    CALL(cuDevicePrimaryCtxRetain, (void **, int), &context, device);
-    CALL(cuCtxSetCurrent, (void *), context);
+    void *module = NULL;
+    open_driver();
     CALL(cuModuleLoadData, (void **, const void *), &module, ptx);
     CALL(cuModuleGetFunction, (void **, void *, const char *), &kernel, module, "count");
     CALL(cuMemAlloc_v2, (uint64_t *, size_t), &counter, sizeof(uint32_t));
@@ -212,7 +173,7 @@ int main(void) {
         const char *argument = strchr(line, ':');
         double seconds = argument ? strtod(argument + 1, NULL) : 0;
         if (strstr(line, "describe"))
-            printf("{\"pid\": %d, \"time\": %f}\n", getpid(), now());
+            describe();
         else if (strstr(line, "bursts"))
             bursts(seconds);
         else if (strstr(line, "sustained"))

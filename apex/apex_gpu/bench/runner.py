@@ -19,6 +19,8 @@ from apex_gpu.bench.memory.catalog import MemoryProgram
 from apex_gpu.bench.memory.table import memory_lines
 from apex_gpu.bench.memory.turns import measure_memory
 from apex_gpu.bench.results import ProgramResult, launch_bound_means
+from apex_gpu.bench.scheduler.programs import SchedulerProgram, command_for
+from apex_gpu.bench.scheduler.turns import measure_scheduling, scheduling_lines
 from apex_gpu.bench.suite import batches, run_suite, split_by_need
 from apex_gpu.bench.tables import accuracy_lines, launch_lines, program_lines, summary_lines
 from apex_gpu.bench.workspace import Skipped, Workspace
@@ -119,6 +121,28 @@ class Bench:
             self.failed |= result.failed
             self._save(memory=results)
             show(memory_lines(result))
+
+    def scheduler(
+        self, programs: Sequence[SchedulerProgram], rounds: int, seconds: float, patience: float
+    ) -> None:
+        results = []
+        for program in programs:
+            try:
+                if not (self._machine.gpu or self._simulate):
+                    raise Skipped("there is no NVIDIA GPU; --simulate uses a simulated one")
+                command = command_for(program, self._space, self._document["simulated"])
+                result = measure_scheduling(
+                    program, command, self._space, rounds, seconds, patience
+                )
+            except Skipped as why:
+                result = ProgramResult(program.name, "scheduler", program.about, skipped=str(why))
+            results.append(result.as_json())
+            self.failed |= any(
+                each.error or result.match(name) == "DIFFERS"
+                for name, each in result.contenders.items()
+            )
+            self._save(scheduler=results)
+            show(scheduling_lines(result))
 
     def _save(self, **sections: Any) -> None:
         self._document.update(sections)

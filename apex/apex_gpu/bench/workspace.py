@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -45,12 +44,16 @@ class Workspace:
             raise ApexError(f"{self.python} does not work as a Python interpreter") from error
         return missing
 
-    @cached_property
+    @property
     def launcher(self) -> Path:
-        """The C benchmark, compiled on first use. Raises Skipped."""
-        program = self.folder / "launcher"
+        return self.compiled(Path(__file__).with_name("launcher.c"))
+
+    def compiled(self, source: Path) -> Path:
+        """A C benchmark, compiled on first use. Raises Skipped."""
+        program = self.folder / source.stem
+        if program.exists():
+            return program
         compiler = shlex.split(os.environ.get("CC") or "cc")
-        source = Path(__file__).with_name("launcher.c")
         command = [*compiler, "-O2", "-D_GNU_SOURCE", str(source), "-o", str(program), "-ldl"]
         try:
             built = subprocess.run(command, capture_output=True, errors="replace", timeout=120)

@@ -211,6 +211,35 @@ def memory(
 
 
 @command.command()
+@click.option("--only", metavar="LIST", help="Programs; all unless told.")
+@click.option("--rounds", default=ROUNDS, type=click.IntRange(1, 1000), help="Turns each.")
+@click.option("--seconds", default=SECONDS, type=Seconds(60), help="Length of plain's turn.")
+@click.option("--warm-up", default=60.0, type=Seconds(600), help="Longest wait for the analysis.")
+@json_option
+@python_option
+@simulate_option
+def scheduler(
+    only: str | None,
+    rounds: int,
+    seconds: float,
+    warm_up: float,
+    json_path: Path | None,
+    python: str | None,
+    simulate: bool,
+) -> None:
+    """Time `batch` and `reorder`, and compare the bits after every turn.
+
+    The programs are chain, chains, slow-chains, stencil, stencil-graph and inception-graph. The
+    last needs torchvision, and the others a C compiler and ptxas.
+    """
+    from apex_gpu.bench.scheduler.programs import select_programs
+
+    programs = select_programs(only)
+    with benchmarking(json_path, simulate, python) as bench:
+        bench.scheduler(programs, rounds, seconds, warm_up)
+
+
+@command.command()
 def control() -> None:
     """Time the control plane, on made-up records. Needs no GPU."""
     from apex_gpu.bench.control_plane import measurements

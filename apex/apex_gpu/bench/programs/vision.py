@@ -1,4 +1,4 @@
-"""torchvision's ResNets."""
+"""torchvision's models."""
 
 import torch
 from torch.nn import functional
@@ -28,3 +28,17 @@ def resnet18_training(settings: Settings) -> Workload:
         torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9),
         lambda: functional.cross_entropy(forward(images), labels),
     )
+
+
+def inception_graph(settings: Settings) -> Workload:
+    script = Script(settings)
+    side = settings.size(299, 75)
+    with script.device:
+        model = models.inception_v3(aux_logits=False, init_weights=False).eval()
+        image = torch.randn(1, 3, side, side)
+    # With the default weights the signal fades, and the output would hide a wrong order.
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
+    # The input alternates, so that a value left from the step before is a wrong one.
+    return script.inference(lambda: model(image.neg_()))
