@@ -67,8 +67,8 @@ BARRIERS = {
 NAMES = [*RESOLVED, *WIDENED, *BARRIERS]
 
 
-def compile_image(folder, *flags, source=SOURCE):
-    nvcc = find_tool("nvcc")
+def compile_image(folder, *flags, source=SOURCE, nvcc=None):
+    nvcc = nvcc or find_tool("nvcc")
     if not nvcc:
         pytest.skip("needs nvcc")
     image = folder / "image"

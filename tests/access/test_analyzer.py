@@ -34,8 +34,9 @@ def test_closing_leaves_nobody_waiting(cubin, tmp_path):
     assert analyzer.submit(cubin.read_bytes(), 90, ["add"]).result(100) == {"add": UNFINISHED}
 
 
-def test_a_child_that_dies(cubin, tmp_path, monkeypatch):
-    monkeypatch.setattr("sys.executable", "/bin/false")
+@pytest.mark.parametrize("child", ["/bin/false", "/bin/true", "/absent"])
+def test_a_child_that_gives_no_answer(cubin, tmp_path, monkeypatch, child):
+    monkeypatch.setattr("sys.executable", child)
     future = Analyzer(tmp_path).submit(cubin.read_bytes(), 90, ["add"])
     assert future.result(100) == {"add": UNFINISHED}
 

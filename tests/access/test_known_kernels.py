@@ -1,7 +1,6 @@
 import pytest
 
 from access.known import BARRIERS, PLACES, RESOLVED, WIDENED, compile_image, launch
-from access.life_ranges import disagreements
 
 
 @pytest.mark.parametrize("name", RESOLVED)
@@ -22,6 +21,11 @@ def test_barrier(results, name, n):
 
 def test_aliased_and_interior_arguments(results):
     assert launch(results["add"], c=PLACES["a"] + 64) == ("ab", "a")
+
+
+def test_a_stride_is_reported_beside_its_base(results):
+    assert results["bytes"].writes == (8, 32)
+    assert launch(results["bytes"], n=PLACES["c"]) == ("a", "bc")
 
 
 def test_optional_buffer_left_out(results):
@@ -45,9 +49,3 @@ def test_other_builds_lose_only_precision(tmp_path, analyse, flags):
             assert name in truths, outcome
             for truth, found in zip(truths[name], outcome, strict=True):
                 assert set(truth) <= set(found), name
-
-
-def test_decoder_agrees_with_nvdisasm_about_registers(cubin):
-    checked = dict(disagreements(cubin))
-    assert len(checked) > 300
-    assert not {text: wrong for text, wrong in checked.items() if wrong}

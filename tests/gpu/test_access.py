@@ -1,6 +1,7 @@
 """Access analysis against what the kernels written to fool it really do."""
 
 import json
+import shutil
 import sys
 
 import pytest
@@ -11,7 +12,8 @@ from gpu.harness import CASES
 
 
 def test_no_real_access_is_missed(runner, tmp_path):
-    cubin = compile_image(tmp_path, "-cubin", "-arch=sm_90")
+    # The machine's own toolkit suits its driver, which a wheel's may not.
+    cubin = compile_image(tmp_path, "-cubin", "-arch=sm_90", nvcc=shutil.which("nvcc"))
     with Analyzer(tmp_path / "cache") as analyzer:
         future = analyzer.submit(cubin.read_bytes(), 90, NAMES)
         probe = runner.start("probe", [sys.executable, CASES / "access_probe.py", cubin, *NAMES])

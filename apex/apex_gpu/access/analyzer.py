@@ -96,4 +96,7 @@ class Analyzer:
 
 def _ask(child: subprocess.Popen[bytes], requests: list[Request]) -> list[Results] | None:
     output, _ = child.communicate(pickle.dumps(requests))
-    return pickle.loads(output) if output and child.returncode == 0 else None
+    try:
+        return pickle.loads(output) if child.returncode == 0 else None
+    except (pickle.UnpicklingError, EOFError):
+        return None
