@@ -55,7 +55,7 @@ uint32_t call_enter(struct entry *entry, uint64_t now) {
 
 void call_leave(uint32_t outer_call) { POKE(self.slot->call, outer_call); }
 
-static COLD int handle_error(struct entry *entry, const word *args, int error) {
+COLD int call_failed(struct entry *entry, const word *args, int error) {
     if (error == CUDA_ERROR_OUT_OF_MEMORY)
         error = exhaustion_retry(entry, args);
     contexts_note_error(error);
@@ -74,7 +74,7 @@ struct call call_untimed(struct entry *entry, const word *args, struct order ord
     if (likely(call.result == CUDA_SUCCESS)) {
         call.result = call_sampled(entry, args);
         if (unlikely(call.result != CUDA_SUCCESS) && !entry->is_library)
-            call.result = handle_error(entry, args, call.result);
+            call.result = call_failed(entry, args, call.result);
     }
     call_leave(outer_call);
     return call;

@@ -35,6 +35,9 @@ struct call call_untimed(struct entry *entry, const word *args, struct order ord
 /* The same for a call that needs no record. */
 int call_barrier(struct entry *entry, const word *args, struct order order);
 
+/* After a driver call has returned `error`. Returns what the program gets. */
+int call_failed(struct entry *entry, const word *args, int error);
+
 /* Needs the lock. */
 void call_record(const struct call *call, enum apex_record_kind kind, word object, word amount);
 

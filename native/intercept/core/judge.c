@@ -27,7 +27,7 @@ enum {
     LONGEST_LAUNCH = 15, /* a longer call waited for the GPU */
     LONGEST_MATMUL = 80,
     LONGEST_BACKLOG = 5000,
-    DRAIN_COST = 2,
+    DRAIN_COST = 3,
     WAKE_COST = 5,
     FIRST_RETRY = 200000,
     LAST_RETRY = 30000000,
@@ -148,6 +148,15 @@ void judge_inline(const struct call *call, CUstream stream) {
     model.backlog += work;
     if (gap > ticks.spin)
         window.lost += ticks_in_microseconds(WAKE_COST);
+}
+
+bool judge_can_miss(unsigned launches) {
+    if (!judge_is_sitting())
+        return true;
+    if (operations_ever + window.operations > FIRST_OPERATIONS / 2)
+        return false;
+    window.operations += launches;
+    return true;
 }
 
 bool judge_is_sitting(void) {

@@ -18,6 +18,8 @@ void judge_inline(const struct call *call, CUstream stream);
 void judge_barrier(const struct call *call);
 /* A barrier that spends its time waiting for the GPU. */
 void judge_wait(const struct call *call);
+/* Whether so many inline launches may go unjudged: the first ones, or all once it is done. */
+bool judge_can_miss(unsigned launches);
 /* Releases the lock, and then judges if it is time to. */
 void judge_unlock(uint64_t now);
 

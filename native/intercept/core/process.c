@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "core/call.h"
 #include "core/gate.h"
@@ -16,6 +17,7 @@
 #include "driver/gpu_time.h"
 #include "host/host.h"
 #include "loader/bypass.h"
+#include "loader/object.h"
 #include "pool/arenas.h"
 
 enum { EXIT_PATIENCE_MICROSECONDS = 2000000, MAX_EXIT_HANDLERS = 16384 };
@@ -57,6 +59,16 @@ static void before_fork(void) {
         queue_wait_unless_stuck(queue_tail(), STUCK_MICROSECONDS);
 }
 
+/* Otherwise the first launches would pay for the page faults. */
+static void fault_in_code(void) {
+    struct object shim;
+    const ElfW(Phdr) *code = object_at((void *)fault_in_code, &shim)
+                                 ? object_segment_at(&shim, (void *)fault_in_code)
+                                 : NULL;
+    for (size_t offset = 0; code && offset < code->p_filesz; offset += (size_t)getpagesize())
+        (void)*(const volatile char *)as_pointer(shim.base + code->p_vaddr + offset);
+}
+
 static void start(void) {
     /* Registered after the driver's own, so that it runs before. */
     pthread_atfork(before_fork, NULL, NULL);
@@ -76,6 +88,7 @@ static void start(void) {
     observers_check_environment();
     observers_check_tracer();
     segment_publish();
+    fault_in_code();
 }
 
 bool process_start(void) {
@@ -114,6 +127,7 @@ static void in_forked_child(void) {
     state = FORKED;
     self.slot = NULL;
     self.depth = NULL;
+    self.light_entry = NULL;
     queue_abandon();
     segment_after_fork();
 }

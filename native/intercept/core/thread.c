@@ -8,7 +8,8 @@
 #include "core/activity.h"
 #include "core/segment.h"
 
-__thread struct thread self;
+_Static_assert(offsetof(struct thread, light_entry) == 0, "stubs.S reads it");
+USED_BY_STUBS __thread struct thread self;
 
 /* Kept apart from the segment, whose contents are never trusted. */
 static bool slot_is_taken[APEX_MAX_THREADS];

@@ -5,12 +5,14 @@
 #include "base.h"
 
 struct thread {
+    struct entry *light_entry;  /* stubs.S sends its next call to launch_lightly() */
+    uint64_t light_tail;        /* where the queue, then empty, ended when that was allowed */
     struct apex_thread *slot;   /* NULL until the thread's first call */
     unsigned *depth;            /* of the calls that it is in; NULL without a slot of its own */
     uint64_t last_queued;       /* queue position of its newest operation */
     uint64_t judged_window;     /* the last of the judge's windows in which it launched */
     struct matmul_trial *trial; /* set while it runs a new matrix call inline */
-    int tid, launches_until_timed;
+    int tid, launches_until_timed, light_launches;
     unsigned turns; /* times in a row that it took over launching from a sleeping thread */
     uint16_t slot_index;
     bool holds_lock;

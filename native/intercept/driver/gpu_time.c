@@ -44,6 +44,12 @@ static __thread struct {
 
 void gpu_time_stop(void) { POKE(is_stopped, true); }
 
+unsigned gpu_time_pass_over(unsigned launches) {
+    launches = (unsigned)smaller(launches, excess(pace.interval, pace.launches + 1ULL));
+    pace.launches += launches;
+    return launches;
+}
+
 static void choose_next_sample(void) {
     uint64_t now = ticks_now();
     double mean = MIN_LAUNCHES_BETWEEN_SAMPLES;

@@ -2,7 +2,9 @@
 #include <string.h>
 
 #include "blas/matmul.h"
+#include "core/activity.h"
 #include "core/call.h"
+#include "core/failure.h"
 #include "core/gate.h"
 #include "core/lock.h"
 #include "core/trace.h"
@@ -97,6 +99,15 @@ static COLD void note_kernel_and_device(CUfunction function) {
         segment->counters.devices_used |= (uint64_t)1 << device;
 }
 
+/* Needs the lock, and may let go of it meanwhile. */
+static const struct kernel *kernel_noted(CUfunction function, bool is_new_context) {
+    const struct kernel *kernel = kernel_find(function);
+    if (likely(kernel && !is_new_context) || is_capturing())
+        return kernel;
+    note_kernel_and_device(function);
+    return kernel_find(function);
+}
+
 static void learn_shape(const struct launch *launch, struct lane lane, uint64_t version) {
     lane_learn(lane);
     kernel_learn_name(launch->function);
@@ -120,17 +131,25 @@ static uint64_t dependency_of(const struct launch *launch) {
     return larger(position, kernels_last_change(kernel ? kernel->family : NULL));
 }
 
+/* Needs the lock. Lets the thread's next few launches take launch_lightly(). */
+static void allow_light_launches(struct entry *entry) {
+    if (entry->kind != CLASS_launch || entry->is_screened || !self.depth || !gate_reason() ||
+        PEEK(failure_error) || queue_is_pending(queue_tail()) || !judge_can_miss(TIMED_ONE_IN - 1))
+        return;
+    self.light_launches = (int)gpu_time_pass_over(TIMED_ONE_IN - 1);
+    self.light_tail = queue_tail();
+    self.light_entry = self.light_launches ? entry : NULL;
+    self.launches_until_timed = 0;
+}
+
 /* An untimed call has no end, and is not judged. */
 static void record_inline(const struct call *call, const struct launch *launch, CUstream stream,
                           enum apex_reason reason) {
     bool is_timed = call->end;
     CUcontext context = is_timed ? current_context() : NULL;
     lock();
-    const struct kernel *kernel = kernel_find(launch->function);
-    if (unlikely(!kernel || (is_timed && context != noted_context)) && !is_capturing()) {
-        note_kernel_and_device(launch->function);
-        kernel = kernel_find(launch->function);
-    }
+    const struct kernel *kernel =
+        kernel_noted(launch->function, is_timed && context != noted_context);
     struct apex_record record = record_of(launch, kernel, stream, call->start);
     record.duration = excess(call->end, call->start);
     trace_launch(record, call->passed_queue ? APEX_SUBMITTER_STUCK : reason);
@@ -145,6 +164,7 @@ static void record_inline(const struct call *call, const struct launch *launch, 
         judge_barrier(call);
     else
         judge_inline(call, stream);
+    allow_light_launches(call->entry);
     judge_unlock(call->end);
 }
 
@@ -195,6 +215,48 @@ static inline int launch_kernel(struct entry *entry, const word *args,
         return launch_inline(entry, args, launch, lane, reason);
     judge_unlock(start);
     return CUDA_SUCCESS;
+}
+
+/* launch_directly() for an untimed cuLaunchKernel, with the arguments left where they are. The
+ * driver's code evicts the shim's from the core's caches, so here every instruction counts. */
+USED_BY_STUBS FLATTEN int launch_lightly(CUfunction function, unsigned grid_x, unsigned grid_y,
+                                         unsigned grid_z, unsigned block_x, unsigned block_y,
+                                         unsigned block_z, unsigned shared, CUstream stream,
+                                         void **parameters, void **extra) {
+#define ARGUMENTS                                                                                  \
+    function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared, stream, parameters, extra
+    struct entry *entry = self.light_entry;
+    enum apex_reason reason = gate_reason();
+    self.light_entry = NULL;
+    if (unlikely(!reason || queue_tail() != self.light_tail || !self.depth || self.trial ||
+                 self.holds_lock || self.is_submitting))
+        return ((__typeof__(cuLaunchKernel) *)entry_address(entry))(ARGUMENTS);
+    unsigned depth = activity_enter();
+    uint64_t start = ticks_now();
+    uint32_t outer_call = call_enter(entry, start);
+    int result = ((__typeof__(cuLaunchKernel) *)entry->real)(ARGUMENTS);
+#undef ARGUMENTS
+    if (unlikely(result != CUDA_SUCCESS))
+        result = call_failed(entry,
+                             (word[2 * REGISTER_WORDS]){
+                                 (word)function, grid_x, grid_y, grid_z, block_x, block_y, block_z,
+                                 shared, (word)stream, (word)parameters, (word)extra},
+                             result);
+    call_leave(outer_call);
+    activity_note_work();
+    if (likely(result == CUDA_SUCCESS)) {
+        lock();
+        const struct kernel *kernel = kernel_noted(function, false);
+        trace_launch((struct apex_record){.time = start,
+                                          .object = (word)stream_named(entry, stream),
+                                          .amount = (word)grid_x * grid_y * grid_z,
+                                          .subject = kernel ? kernel->subject : 0},
+                     reason);
+        unlock();
+    }
+    activity_leave(depth);
+    self.light_entry = --self.light_launches > 0 ? entry : NULL;
+    return result;
 }
 
 FLATTEN int on_launch(struct entry *entry, word *args) {

@@ -144,7 +144,7 @@ static void fill(struct entry *entry, const struct function *function, void *rea
     void *targets[] = {[ROUTE_DIRECT] = real,
                        [ROUTE_READ] = route_read,
                        [ROUTE_BEFORE] = route_before,
-                       [ROUTE_AROUND] = route_around};
+                       [ROUTE_AROUND] = entry->kind == CLASS_launch ? route_launch : route_around};
     /* A stub that sees the target sees the fields above. */
     __atomic_store_n(&entry->target, targets[route], __ATOMIC_RELEASE);
 }
@@ -173,6 +173,8 @@ static struct entry *spare_entry(const struct function *function, void *real, bo
     return entry_count < COUNT_OF(entries) ? &entries[entry_count++] : NULL;
 }
 
+void *entry_address(const struct entry *entry) { return stubs + (entry - entries) * STUB_BYTES; }
+
 void *entry_stub(const struct function *function, void *real, bool per_thread) {
     enum route route = route_of(function);
     if (route == ROUTE_DIRECT)
@@ -192,7 +194,7 @@ void *entry_stub(const struct function *function, void *real, bool per_thread) {
         fill(entry, function, real, per_thread, route);
     spin_unlock(&entries_lock);
     if (entry)
-        return stubs + (entry - entries) * STUB_BYTES;
+        return entry_address(entry);
     step_aside(APEX_SUBMIT, APEX_BYPASSED, "more functions were looked up than APEX has stubs");
     return real;
 }

@@ -65,6 +65,7 @@ extern const struct function unknown_driver_function, unknown_blas_function;
 
 /* A stub that stands for `real`, or `real` itself when it needs none. */
 void *entry_stub(const struct function *function, void *real, bool per_thread);
+void *entry_address(const struct entry *entry);
 bool entry_is_stub(const void *address);
 void entries_after_fork(void);
 

@@ -107,6 +107,13 @@ function route_read
     jmp *ENTRY_REAL(%r11)
 end route_read
 
+function route_launch
+    mov self@gottpoff(%rip), %r10
+    cmp %r11, %fs:(%r10)
+    jne route_around
+    jmp launch_lightly
+end route_launch
+
 /* Calls dispatch(entry, arguments) with the register and stack arguments in one array. */
 function route_around
     open_frame (8 * MAX_WORDS)
