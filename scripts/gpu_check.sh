@@ -29,12 +29,10 @@ run_part() {
     case $part in
     tests) timeout 200 python -m pytest -n 12 -q --tb=short -p no:benchmark tests/gpu ;;
     launch) bench 60 launch --contenders preload,run,observe ;;
-    headline) bench 400 programs --only launch-bound --contenders plain-again,preload,run,malloc \
-        --rounds 4 --seconds 0.5 --warm-up 1.2 ;;
-    features) bench 300 programs --only launch-bound --contenders submit,submit+blas,observe \
-        --rounds 3 --seconds 0.25 --warm-up 0.6 ;;
-    peers) bench 600 programs --only launch-bound --contenders run,mimalloc,graph,compile \
-        --rounds 3 --seconds 0.2 --warm-up 1.0 ;;
+    headline) bench 400 programs --only launch-bound --rounds 3 --seconds 0.55 --warm-up 0.9 \
+        --contenders plain-again,submit,submit+blas,preload,run,malloc,observe,mimalloc,graph ;;
+    compile) bench 200 programs --only transformer-infer,resnet50-infer,resnet18-train,bert-train \
+        --contenders run,compile --rounds 3 --seconds 0.2 --warm-up 1.0 ;;
     never-slower) bench 200 programs --only never-slower,start-up --contenders plain-again,run \
         --rounds 5 --seconds 0.2 --warm-up 0.8 ;;
     untuned) bench 300 programs --only untuned --contenders run --rounds 4 --seconds 0.4 ;;
