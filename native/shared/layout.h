@@ -75,6 +75,7 @@ enum apex_reason {
     APEX_NO_SCHEDULER,
     APEX_ANALYSING,
     APEX_NO_BRANCHES,
+    APEX_BAD_PLAN,
     APEX_REASON_COUNT
 };
 

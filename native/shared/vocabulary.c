@@ -52,6 +52,7 @@ static const struct {
     [APEX_NO_SCHEDULER] = {"no_scheduler", "it needs `apex run` or `apex serve`"},
     [APEX_ANALYSING] = {"analysing", "the kernels were still being analysed"},
     [APEX_NO_BRANCHES] = {"no_branches", "too few kernels are known to be independent"},
+    [APEX_BAD_PLAN] = {"bad_plan", "a plan failed its check, and was not used"},
 };
 
 const char *apex_feature_name(unsigned feature) {

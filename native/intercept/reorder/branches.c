@@ -99,7 +99,7 @@ static struct structure *find_structure(struct branches *branches, const struct 
             return structure;
         }
         if (structure->asked_with == hash) {
-            ADD(segment->counters.plans_refused, 1);
+            plan_note_refusal();
             structure->asked_with = 0;
         }
     }

@@ -161,7 +161,7 @@ static void build(struct twin *twin) {
     twin->task_count = work->list.task_count;
     twin->resolved = work->resolved;
     if (apex_check_plan(&work->list, twin->plan.edges, twin->plan.edge_count) == APEX_UNSAFE)
-        ADD(segment->counters.plans_refused, 1);
+        plan_note_refusal();
     else if (!twin->plan.head->is_worth_trying)
         reorder_report(APEX_NO_BRANCHES);
     else if ((!twin->finished && driver.cuEventCreate(&twin->finished, CU_EVENT_DISABLE_TIMING)) ||

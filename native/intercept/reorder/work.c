@@ -5,6 +5,7 @@
 #include "core/trace.h"
 #include "reorder/captured.h"
 #include "reorder/images.h"
+#include "reorder/reorder.h"
 
 /* Nothing is mapped below the first, and no address has the bits above the second. */
 static const word LOWEST_ADDRESS = 1 << 16, HIGHEST_ADDRESS = (word)1 << 57;
@@ -135,6 +136,11 @@ bool plan_ask(struct plan *plan, const struct work *work, enum apex_letter_kind 
                             {list->order, list->order_count * sizeof *list->order}};
     plan->question = mail_send((struct apex_letter){.kind = kind}, parts, COUNT_OF(parts));
     return plan->question.number;
+}
+
+void plan_note_refusal(void) {
+    ADD(segment->counters.plans_refused, 1);
+    reorder_report(APEX_BAD_PLAN);
 }
 
 bool plan_has_come(struct plan *plan) {

@@ -34,5 +34,7 @@ void work_count_launches(uint32_t examined, uint32_t resolved);
 bool plan_ask(struct plan *plan, const struct work *work, enum apex_letter_kind kind);
 /* Its edges are as yet unchecked. */
 bool plan_has_come(struct plan *plan);
+/* It failed the check against the very work that it was made for. */
+void plan_note_refusal(void);
 
 #endif
