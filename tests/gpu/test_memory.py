@@ -21,7 +21,7 @@ def in_turns(runner, command, env):
 def test_the_pool_keeps_the_drivers_contract(runner):
     command = [*compiled(runner, "memory.cu", *driver_flags()), "contract"]
     [process] = runner.same_bits_under_lag(command, ALWAYS).report["processes"]
-    assert process["features"]["pool"]["reason"] == "active"
+    assert process["features"]["pool"] == {"reason": "active", "detail": ""}
     assert process["pool_hits"] >= 30
 
 

@@ -35,6 +35,10 @@ def test_l2_stays_only_where_it_measures_faster(run, helps):
     run("pool.l2", helps, APEX_ENABLE="l2")
 
 
+def test_l2_times_whole_steps(run_each_build):
+    run_each_build("pool.l2_times_whole_steps", APEX_ENABLE="l2")
+
+
 def test_spill_lets_pytorch_retry_first(run):
     run("pool.spill_lets_pytorch_retry_first", APEX_ENABLE="spill", APEX_SIM_MEMORY_MB=64)
 

@@ -62,7 +62,8 @@ static void remember(const struct entry *entry, const word *args, struct block b
 }
 
 /* After the driver was asked. `block` has the size and the kind of memory. */
-static int finish_allocation(const struct call *call, const word *args, struct block block) {
+static __attribute__((noinline)) int finish_allocation(const struct call *call, const word *args,
+                                                       struct block block) {
     if (call->result == CUDA_ERROR_OUT_OF_MEMORY)
         exhaustion_note(block.bytes);
     word id = current_context_id();
@@ -84,10 +85,26 @@ static int finish_allocation(const struct call *call, const word *args, struct b
     return call->result;
 }
 
-int on_alloc(struct entry *entry, word *args) {
+/* Stream-ordered calls are quick, and below the peak they take no more of the device. */
+static bool finish_familiar_allocation(const struct call *call, const word *args) {
+    lock();
+    bool is_familiar = blocks_stay_under_peak(args[1]);
+    if (is_familiar) {
+        size_remember(BY_ADDRESS, *output_of(args), args[1]);
+        record_allocation(call, args, args[1]);
+        judge_barrier(call);
+    }
+    unlock();
+    return is_familiar;
+}
+
+FLATTEN int on_alloc(struct entry *entry, word *args) {
     struct order order = is_stream_ordered(entry) ? ORDER(AFTER_STREAM, stream_of(entry, args))
                                                   : ORDER(AFTER_NOTHING);
     struct call call = call_inline(entry, args, order);
+    if (is_stream_ordered(entry) && call.result == CUDA_SUCCESS && args[1] &&
+        finish_familiar_allocation(&call, args))
+        return CUDA_SUCCESS;
     return finish_allocation(&call, args,
                              (struct block){.bytes = args[1], .memory = MEMORY_MANAGED});
 }
@@ -270,10 +287,23 @@ static __attribute__((noinline)) int free_really(struct call *begun, word *args,
     return call.result;
 }
 
-int on_free(struct entry *entry, word *args) {
-    struct call call = {.entry = entry, .start = ticks_now()};
+FLATTEN int on_free(struct entry *entry, word *args) {
     lock();
-    return free_really(&call, args, 0);
+    size_t bytes = size_forget(BY_ADDRESS, args[0]);
+    if (unlikely(!bytes))
+        return free_really(&(struct call){.entry = entry, .start = ticks_now()}, args, 0);
+    /* Nothing more is queued for it, so unlike other frees this one leaves the gate open. */
+    range_forget(args[0]);
+    unlock();
+    struct call call = call_inline(entry, args, ORDER(AFTER_STREAM, stream_of(entry, args)));
+    lock();
+    if (unlikely(call.result != CUDA_SUCCESS))
+        size_remember(BY_ADDRESS, args[0], bytes);
+    range_forget(args[0]);
+    record_free(&call, args[0], bytes);
+    judge_barrier(&call);
+    unlock();
+    return call.result;
 }
 
 FLATTEN int on_plain_free(struct entry *entry, word *args) {

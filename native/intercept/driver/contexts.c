@@ -108,7 +108,14 @@ bool error_ends_context(int result) {
 COLD void contexts_note_error(int result) {
     if (!error_ends_context(result))
         return;
-    step_aside(APEX_POOL, APEX_FATAL_ERROR, "");
+    /* A context that is gone has no id, so the pool serves it no more. Every exit sees these two.
+     */
+    if (result != CUDA_ERROR_DEINITIALIZED && result != CUDA_ERROR_CONTEXT_IS_DESTROYED) {
+        const char *name = NULL;
+        if (driver.cuGetErrorName)
+            driver.cuGetErrorName(result, &name);
+        step_aside(APEX_POOL, APEX_FATAL_ERROR, name ? name : "");
+    }
     drain_and_forget_everything();
 }
 

@@ -47,7 +47,8 @@ static size_t remove_overlapping(CUdeviceptr start, size_t bytes) {
 }
 
 void range_forget(CUdeviceptr address) {
-    remove_overlapping(address, 1);
+    if (range_count)
+        remove_overlapping(address, 1);
     generation++;
 }
 

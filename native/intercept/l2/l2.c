@@ -1,8 +1,9 @@
-/* A trial times the same number of launches without the window, with it, and without it again.
- * It never waits: each phase ends at the first launch that finds its events complete. */
+/* A trial times whole rounds of the program's loop without the window, with it, and without it
+ * again. It never waits: each phase ends at the first launch that finds its events complete. */
 #include "l2/l2.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "core/gate.h"
 #include "core/lock.h"
@@ -14,8 +15,7 @@
 #include "l2/survey.h"
 #include "pool/arenas.h"
 
-/* TIMED_LAUNCHES holds whole rounds of a loop of 1 to 6, 8, 10 or 12 kernels. */
-enum { SURVEYED_LAUNCHES = 60, WARM_UP_LAUNCHES = 12, TIMED_LAUNCHES = 120 };
+enum { WARM_UP_LAUNCHES = 12, MIN_TIMED_LAUNCHES = 120 };
 enum { FIRST_REST = 250000, LONGEST_REST = 300000000, REST_WHEN_KEPT = 30000000 }; /* µs */
 /* Shorter kernels wait for their launches, and would lose more with `batch` than they could gain.
  */
@@ -32,7 +32,10 @@ static struct {
     word context_id;
     CUstream stream;
     CUevent begin, end;
-    unsigned launches;
+    unsigned launches, elsewhere; /* in this phase: on the stream, and on others */
+    unsigned survey_length;
+    struct loop timed;  /* what each phase must have timed */
+    uint32_t signature; /* of what this one has */
     uint64_t rest, rest_until;
     struct survey survey;
     struct candidate buffer;
@@ -96,7 +99,7 @@ static void withdraw(void) {
 
 static void enter(enum phase phase) {
     trial.phase = phase;
-    trial.launches = 0;
+    trial.launches = trial.elsewhere = trial.signature = 0;
 }
 
 static void rest_for(uint64_t microseconds) {
@@ -127,20 +130,38 @@ static size_t device_limit(CUdevice_attribute attribute) {
 static void begin_survey(CUstream stream) {
     if (!trial.has_window)
         trial.stream = stream;
-    trial.survey = (struct survey){
-        .largest_bytes = smaller(device_limit(CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE),
-                                 device_limit(CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE))};
+    trial.survey.launches = trial.survey.count = 0;
+    trial.survey.largest_bytes =
+        smaller(device_limit(CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE),
+                device_limit(CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE));
+    trial.survey_length = larger(trial.survey_length, SHORTEST_SURVEY);
     enter(SURVEY);
     if (!trial.survey.largest_bytes)
         give_up(APEX_UNSUPPORTED, "");
 }
 
+/* False, having ended the trial, if the survey is as long as it can be. */
+static bool lengthen_survey(void) {
+    bool can_grow = trial.survey_length < LONGEST_SURVEY;
+    trial.survey_length = can_grow ? 2 * trial.survey_length : SHORTEST_SURVEY;
+    if (!can_grow)
+        reject(APEX_NO_GAIN, "the launches do not repeat, so they cannot be compared");
+    return can_grow;
+}
+
 static void conclude_survey(void) {
+    struct loop loop = survey_loop(&trial.survey);
+    if (!loop.launches) {
+        lengthen_survey();
+        return;
+    }
     const struct candidate *winner = survey_winner(&trial.survey);
-    if (!winner) {
+    if (!winner || 2 * winner->launches <= trial.survey.launches + trial.elsewhere) {
         reject(APEX_NO_HOT_BUFFER, "");
         return;
     }
+    unsigned rounds = (MIN_TIMED_LAUNCHES + loop.launches - 1) / loop.launches;
+    trial.timed = (struct loop){rounds * loop.launches, rounds * loop.signature};
     trial.buffer = *winner;
     enter(trial.has_window ? SETTLE_FIRST : BEFORE);
     if (trial.has_window)
@@ -150,11 +171,13 @@ static void conclude_survey(void) {
 static int decide(void) {
     const float *times = trial.milliseconds;
     enum phase best = times[TIGHT] <= times[ROOMY] ? TIGHT : ROOMY;
-    double gain = (times[BEFORE] < times[AFTER] ? times[BEFORE] : times[AFTER]) / times[best];
+    bool sped_up = times[AFTER] < times[BEFORE];
+    double without = times[sped_up ? AFTER : BEFORE], gain = without / times[best];
+    double noise = times[sped_up ? BEFORE : AFTER] / without;
     char detail[64];
     (void)snprintf(detail, sizeof detail, "%.2fx with %zu MB in L2", gain,
                    trial.buffer.bytes >> 20);
-    if (!(gain >= MIN_GAIN)) {
+    if (!(gain >= MIN_GAIN * noise)) {
         reject(APEX_NO_GAIN, detail);
         return CUDA_SUCCESS;
     }
@@ -168,7 +191,8 @@ static int conclude_phase(void) {
     enum phase ended = trial.phase;
     if (ended == AFTER)
         return decide();
-    if (ended == BEFORE && trial.milliseconds[BEFORE] < TIMED_LAUNCHES * MIN_LAUNCH_MILLISECONDS) {
+    if (ended == BEFORE &&
+        trial.milliseconds[BEFORE] < trial.timed.launches * MIN_LAUNCH_MILLISECONDS) {
         reject(APEX_NO_GAIN, "the kernels are too short to gain");
         return CUDA_SUCCESS;
     }
@@ -188,10 +212,18 @@ static int record(CUevent *event) {
     return error ? error : (int)driver.cuEventRecord(*event, trial.stream);
 }
 
-static int time_launch(void) {
+static int time_launch(uint32_t signature) {
     bool only_settles = trial.phase == SETTLE_FIRST || trial.phase == SETTLE_AGAIN;
     unsigned first = only_settles ? 0 : WARM_UP_LAUNCHES;
-    unsigned last = first + (only_settles ? 1 : TIMED_LAUNCHES), launch = trial.launches++;
+    unsigned last = first + (only_settles ? 1 : trial.timed.launches), launch = trial.launches++;
+    trial.signature += launch >= first && launch < last ? signature : 0;
+    /* The survey saw only an inner loop, or the program has moved on. */
+    if (launch == last && !only_settles && trial.signature != trial.timed.signature) {
+        withdraw();
+        if (lengthen_survey())
+            begin_survey(trial.stream);
+        return CUDA_SUCCESS;
+    }
     if (launch == first || launch == last)
         return record(launch == first ? &trial.begin : &trial.end);
     if (launch < last)
@@ -219,11 +251,12 @@ static void observe_launch(const struct launch *launch, CUstream stream) {
     if (trial.phase == SURVEY) {
         if (stream == trial.stream)
             survey_launch(&trial.survey, launch);
-        else
-            trial.survey.launches++;
-        if (trial.survey.launches == SURVEYED_LAUNCHES)
+        else if (++trial.elsewhere > trial.survey_length)
+            reject(APEX_NO_HOT_BUFFER, "");
+        if (trial.phase == SURVEY && trial.survey.launches == trial.survey_length)
             conclude_survey();
-    } else if (trial.phase != RESTING && stream == trial.stream && time_launch() != CUDA_SUCCESS) {
+    } else if (trial.phase != RESTING && stream == trial.stream &&
+               time_launch(launch_signature(launch)) != CUDA_SUCCESS) {
         give_up(APEX_UNSUPPORTED, "the driver refused a cache policy");
     }
 }
@@ -245,7 +278,8 @@ static void observe_in_own_context(const struct entry *entry, const word *args) 
 /* Needs the lock. `l2` serves one context: the first to launch, and after its end the next. */
 static bool is_own_context(word id) {
     if (id != trial.context_id && arena_find(id) && !arena_find(trial.context_id)) {
-        trial = (__typeof__(trial)){.context_id = id};
+        memset(&trial, 0, sizeof trial);
+        trial.context_id = id;
         segment->counters.l2_window_bytes = 0;
     }
     return id && id == trial.context_id;

@@ -35,8 +35,28 @@ static void scan(struct survey *survey, const char *value, size_t bytes) {
     }
 }
 
+uint32_t launch_signature(const struct launch *launch) {
+    const CUlaunchConfig *config = &launch->config;
+    word blocks = (word)config->gridDimX * config->gridDimY * config->gridDimZ;
+    return (uint32_t)hash_add(hash_add(0, (word)launch->function), blocks);
+}
+
+struct loop survey_loop(const struct survey *survey) {
+    unsigned half = survey->launches / 2;
+    const uint32_t *recent = survey->signatures + survey->launches - half;
+    for (unsigned length = 1; 2 * length <= half; length++) {
+        if (memcmp(recent, recent + length, (half - length) * sizeof *recent) != 0)
+            continue;
+        struct loop loop = {.launches = length};
+        for (unsigned i = 0; i < length; i++)
+            loop.signature += recent[i];
+        return loop;
+    }
+    return (struct loop){0};
+}
+
 void survey_launch(struct survey *survey, const struct launch *launch) {
-    survey->launches++;
+    survey->signatures[survey->launches++] = launch_signature(launch);
     lock();
     const struct kernel *kernel = kernel_find(launch->function);
     /* Known only once it has been launched, so a bad handle is never passed to the driver here. */

@@ -8,11 +8,12 @@
 
 static struct map by_address, sizes[BY_HANDLE + 1];
 static void *by_range;
-static uint64_t live_bytes, held_bytes, doomed_bytes, bytes_in[MEMORY_SPILLED + 1];
+static uint64_t live_bytes, peak_bytes, held_bytes, doomed_bytes, bytes_in[MEMORY_SPILLED + 1];
 static size_t hidden_count;
 
 uint64_t blocks_live_bytes(void) { return live_bytes; }
 uint64_t blocks_bytes_in(enum block_memory memory) { return bytes_in[memory]; }
+bool blocks_stay_under_peak(size_t more) { return live_bytes + more <= peak_bytes; }
 size_t blocks_hidden(void) { return PEEK(hidden_count); }
 
 static void show(uint64_t value, uint64_t *counter, uint64_t *peak) {
@@ -22,7 +23,8 @@ static void show(uint64_t value, uint64_t *counter, uint64_t *peak) {
 
 static void show_totals(void) {
     struct apex_counters *counters = &segment->counters;
-    show(live_bytes, &counters->live_bytes, &counters->peak_live_bytes);
+    counters->live_bytes = live_bytes;
+    counters->peak_live_bytes = peak_bytes = larger(peak_bytes, live_bytes);
     counters->pool_held_bytes = held_bytes + doomed_bytes;
 }
 
@@ -128,7 +130,7 @@ size_t size_forget(enum size_book book, word key) {
 }
 
 void size_remember(enum size_book book, word key, size_t bytes) {
-    size_forget(book, key);
+    live_bytes -= map_get(&sizes[book], key);
     live_bytes += map_put(&sizes[book], key, bytes) ? bytes : 0;
     show_totals();
 }

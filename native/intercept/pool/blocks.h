@@ -45,6 +45,7 @@ size_t size_forget(enum size_book book, word key);
 /* Once the surplus is doomed: a block that is on its way out was never in the cache. */
 void blocks_note_peak_held(void);
 uint64_t blocks_live_bytes(void);
+bool blocks_stay_under_peak(size_t more);
 uint64_t blocks_bytes_in(enum block_memory memory);
 /* With or without the lock: how many the program has freed and the driver has not. */
 size_t blocks_hidden(void);

@@ -387,6 +387,9 @@ CASE(live_bytes_of_every_kind) {
     COUNTED(counters.live_bytes, -20, cuMemFree(managed));
     COUNTED(counters.live_bytes, -300, cuMemFree(ordered));
     COUNTED(counters.live_bytes, -2 * MB, cuMemRelease(handle));
+    COUNTED(counters.live_bytes, 300, cuMemAllocAsync(&ordered, 300, gpu.stream));
+    COUNTED(counters.live_bytes, 0, cuMemFreeAsync(ordered, (CUstream)&gpu) == CUDA_SUCCESS);
+    COUNTED(counters.live_bytes, -300, cuMemFreeAsync(ordered, gpu.stream));
     SHIM_EQUAL(COUNTER(counters.peak_live_bytes), before + 2 * MB + 321);
 }
 
@@ -517,6 +520,30 @@ SCENE(l2) {
     EQUAL(COUNTER(counters.l2_window_bytes), 0);
     OK(cuCtxGetLimit(&set_aside, CU_LIMIT_PERSISTING_L2_CACHE_SIZE));
     EQUAL(set_aside, 0);
+}
+
+/* Parts of a step differ in speed, so a trial that compared them would find a gain in nothing. */
+SCENE(l2_times_whole_steps) {
+    enum { STEP = 200, FIRST_PART = 90 };
+    struct gpu gpu = open_gpu(0);
+    CUdeviceptr table = allocate(2 * MB);
+    int with_window = 0;
+    for (int i = 0; !with_window || COUNTER(counters.l2_window_bytes); i++) {
+        CHECK(i < 20000);
+        unsigned blocks = i % STEP < FIRST_PART ? 1 : 2;
+        OK(cuLaunchKernel(gpu.step, blocks, 1, 1, 1, 1, 1, 0, gpu.stream,
+                          (void *[]){&table, &gpu.steps}, NULL));
+        OK(cuStreamSynchronize(gpu.stream));
+        usleep(20);
+        with_window += COUNTER(counters.l2_window_bytes) != 0;
+    }
+    CHECK(with_window > 2 * STEP);
+}
+
+CASE(an_exit_is_no_fatal_error, "APEX_SIM_FAIL=cuModuleUnload:1:4") {
+    struct gpu gpu = open_gpu(0);
+    EQUAL(cuModuleUnload(gpu.module), CUDA_ERROR_DEINITIALIZED);
+    SHIM_EQUAL(REASON(APEX_POOL), APEX_ACTIVE);
 }
 
 CASE(l2_needs_a_hot_buffer, "APEX_ENABLE=l2", "APEX_LAG_US=50") {

@@ -10,11 +10,11 @@ constexpr unsigned THREADS = 256, BLOCKS = 2048;
 #define FOR_EACH_INDEX(i, count)                                                                   \
     for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < (count); i += gridDim.x * blockDim.x)
 
-// Zeros lie at random, as after a ReLU.
-__global__ void fill(float *values, size_t count, unsigned zeros_percent) {
+// Zeros lie at random, `run` of them together: singly as after a ReLU, or in rows as padding does.
+__global__ void fill(float *values, size_t count, unsigned zeros_percent, unsigned run) {
     FOR_EACH_INDEX(i, count) {
         uint32_t random = scrambled(i);
-        values[i] = scrambled(random) % 100 < zeros_percent ? 0 : random * 0x1p-32f;
+        values[i] = scrambled(scrambled(i / run)) % 100 < zeros_percent ? 0 : random * 0x1p-32f;
     }
 }
 
@@ -46,13 +46,14 @@ __global__ void weigh(const float4 *input, const float4 *table, unsigned mask, f
 static unsigned blocks_for(size_t bytes) { return bytes / sizeof(float4) / THREADS; }
 
 // NULL when memory runs out, unless `must_fit`.
-static float4 *filled(size_t bytes, unsigned zeros_percent = 0, bool must_fit = true) {
+static float4 *filled(size_t bytes, unsigned zeros_percent = 0, bool must_fit = true,
+                      unsigned run = 1) {
     float4 *memory = nullptr;
     cudaError_t error = cudaMalloc(&memory, bytes);
     if (error == cudaErrorMemoryAllocation && !must_fit)
         return nullptr;
     CHECK(error);
-    fill<<<BLOCKS, THREADS>>>(&memory->x, bytes / sizeof(float), zeros_percent);
+    fill<<<BLOCKS, THREADS>>>(&memory->x, bytes / sizeof(float), zeros_percent, run);
     CHECK(cudaDeviceSynchronize());
     return memory;
 }
@@ -97,11 +98,16 @@ static void pair() {
 
 static void zeros() {
     const size_t bytes = 1024 * MB;
-    for (unsigned percent : {0, 50, 75}) {
-        float4 *input = filled(bytes, percent), *output = filled(bytes);
-        figure((std::to_string(percent) + "% zeros").c_str(), 8,
-               [&] { scale<<<blocks_for(bytes), THREADS>>>(input, output); },
-               [&] { return digest_of(output, bytes); }, 0.05);
+    const struct {
+        unsigned percent, run;
+    } cases[] = {{0, 1}, {50, 1}, {60, 1}, {75, 1}, {50, 256}};
+    for (auto each : cases) {
+        float4 *input = filled(bytes, each.percent, true, each.run), *output = filled(bytes);
+        std::string name =
+            std::to_string(each.percent) + (each.run > 1 ? "% zeros, in rows of 1 KB" : "% zeros");
+        figure(
+            name.c_str(), 8, [&] { scale<<<blocks_for(bytes), THREADS>>>(input, output); },
+            [&] { return digest_of(output, bytes); }, 0.05);
         CHECK(cudaFree(input));
         CHECK(cudaFree(output));
     }

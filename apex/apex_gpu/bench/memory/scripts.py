@@ -97,7 +97,7 @@ def empty_cache() -> None:
 
 
 def whole_program() -> None:
-    _training({"a step": False}, 50, 64, 224, warm_up=WARM_UP_SECONDS)
+    _training({"a step": False}, 50, 64, 224, warm_up=1.2)
 
 
 if __name__ == "__main__":
