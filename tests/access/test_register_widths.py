@@ -59,6 +59,7 @@ PTX = [
     "vabsdiff.u32.u32.u32 r0, r1, r2; vabsdiff4.u32.u32.u32.add r3, r4, r5, r6;",
     "div.rn.f64 d0, d1, d2; sqrt.rn.f64 d3, d4; div.s64 l0, l1, l2; mul.hi.u64 l3, l4, l5;",
     "shr.s64 l0, l1, r0; shl.b64 l2, l3, r1; bfind.u64 r2, l4; bmsk.clamp.b32 r3, r4, r5;",
+    "cvt.u32.u64 r0, at; bmsk.clamp.b32 r0, r0, r0; add.s32 r0, r0, r1;",
 ]
 TYPES = {"r": "b32", "l": "b64", "f": "f32", "d": "f64"}
 
