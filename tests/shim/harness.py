@@ -36,6 +36,7 @@ RECIPES = {
     "libblas_future.so": ("blas_user.c", ["-DFUTURE"], ["libcublas.so.13"]),
 }
 LINKS = {
+    "reorder": ["libc10_cuda.so", DRIVER],
     "no_driver": ["liblayer1.so", "liblayer2.so"],
     "early": ["libearly.so", DRIVER],
     "blas": ["libcublas.so.13", "libcublasLt.so.13", "libcudart.so.13", "libcupti.so.13", DRIVER],
