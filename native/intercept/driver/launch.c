@@ -133,7 +133,8 @@ static uint64_t dependency_of(const struct launch *launch) {
 
 /* Needs the lock. Lets the thread's next few launches take launch_lightly(). */
 static void allow_light_launches(struct entry *entry) {
-    if (entry->kind != CLASS_launch || entry->is_screened || !self.depth || !gate_reason() ||
+    /* A hook in front of the handler has to see every launch. */
+    if (entry->handle != on_launch || entry->is_screened || !self.depth || !gate_reason() ||
         PEEK(failure_error) || queue_is_pending(queue_tail()) || !judge_can_miss(TIMED_ONE_IN - 1))
         return;
     self.light_launches = (int)gpu_time_pass_over(TIMED_ONE_IN - 1);
