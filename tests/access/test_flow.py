@@ -39,6 +39,41 @@ def test_a_changed_guard_separates_nothing(change):
     assert outcome(A, f"@P0 {B}", change, f"@P0 {STORE}") == ("", "ab")
 
 
+TEST = "ISETP.GE.AND {}, PT, R8, R9, PT"
+SAVE, RESTORE = "P2R R10, PR, RZ, 0x1", "ISETP.NE.AND P1, PT, R10, RZ, PT"
+
+
+@pytest.mark.parametrize(
+    ("lines", "written"),
+    [
+        ([TEST.format("P1")], "b"),
+        (["MOV R9, R11", TEST.format("P1")], "ab"),
+        (["@P2 LDS.64 R8, [R11]", TEST.format("P1")], "ab"),
+        (["@P2 " + TEST.format("P1")], "ab"),
+        (["ISETP.GE.U32.AND P1, PT, R8, R9, PT"], "ab"),
+        (["ISETP.GE.AND P1, PT, R8, R9, P2"], "ab"),
+        (["PLOP3.LUT P1, PT, P0, PT, PT, 0x80, 0x0"], "b"),
+        (["PLOP3.LUT P1, PT, P0, PT, PT, 0x8, 0x0"], "a"),
+        (["PLOP3.LUT P1, PT, PT, PT, P0, 0x40, 0x0"], "a"),
+        (["PLOP3.LUT P1, PT, PT, !P0, PT, 0x80, 0x0"], "a"),
+        (["PLOP3.LUT P1, PT, P0, PT, PT, 0x88, 0x0"], "ab"),
+        (["PLOP3.LUT P1, PT, P0, P2, PT, 0x80, 0x0"], "ab"),
+        ([SAVE, "R2P PR, R11, 0x7f", RESTORE], "b"),
+        ([SAVE, "VIADD R10, R10, 0x1", RESTORE], "ab"),
+        (["P2R R10, PR, RZ, 0x3", RESTORE], "ab"),
+        (["P2R R10, PR, R11, 0x1", RESTORE], "ab"),
+        (["@P2 BRA 0x50", TEST.format("P1")], "ab"),
+    ],
+)
+def test_a_guard_under_another_name(lines, written):
+    assert outcome(A, TEST.format("P0"), f"@P0 {B}", *lines, f"@P1 {STORE}") == ("", written)
+
+
+def test_a_guard_from_the_turn_before():
+    start = A, "BRA 0x20", TEST.format("P0"), f"@!P0 {STORE}", f"@P0 {B}", "VIADD R8, R8, 0x1"
+    assert outcome(*start, "@P2 BRA 0x20") == ("", "ab")
+
+
 @pytest.mark.parametrize("leaving", ["@P0 EXIT P1", "@P0 BRA P1, 0x40", "@P0 BRA.DIV UR4, 0x40"])
 def test_a_second_condition_may_let_a_thread_go_on(leaving):
     assert outcome(A, f"@P0 {B}", leaving, STORE) == ("", "ab")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from apex_gpu.access import arithmetic, opcodes, operands, values
+from apex_gpu.access import arithmetic, opcodes, operands, predicates, values
 from apex_gpu.access.instruction import Address, Expression, Flow, Instruction, Operand, Sum
 from apex_gpu.access.result import Unresolved
 
@@ -22,7 +22,9 @@ def decode(line: str) -> Instruction:
     texts = [each.strip() for each in rest.split(",")] if rest else []
     try:
         instruction = _control(opcode, texts) or _operation(opcode, texts)
-        return replace(instruction, guard=operands.condition(guard)) if guard else instruction
+        if guard:
+            return replace(instruction, guard=operands.condition(guard))
+        return replace(instruction, relation=predicates.relation(opcode, texts))
     except (ValueError, LookupError) as error:
         raise Unresolved(opcodes.refusal(opcode)) from error
 

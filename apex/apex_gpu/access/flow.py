@@ -10,6 +10,7 @@ from apex_gpu.access.decode import decode
 from apex_gpu.access.disassembly import Listing
 from apex_gpu.access.instruction import (
     Choice,
+    Comparison,
     Condition,
     Constant,
     Expression,
@@ -129,6 +130,8 @@ class _Walk:
             self.uses[site] = Use(low, high, address.is_read, address.is_written)
         for operand in instruction.stored:
             self.stored |= registers.read(operand, guard).mixed
+        relation = instruction.relation
+        fact = registers.known_fact(relation) if relation else None
         # All parts are computed first, as a result may overwrite an operand.
         results = [self._evaluate(each, registers, guard) for _, each in instruction.results]
         for (name, expression), value in zip(instruction.results, results, strict=True):
@@ -136,10 +139,19 @@ class _Walk:
                 registers.write_if(guard, name, value, registers.read(name, _opposite(guard)))
             elif isinstance(expression, Choice):
                 registers.write_if(expression.condition, name, *_sides(expression, registers))
+            elif isinstance(expression, str) and len(results) == 1:
+                registers.move(name, expression)
             else:
                 registers.write(name, value)
         for predicate in instruction.changed_predicates:
             registers.forget(predicate)
+        if isinstance(relation, Comparison):
+            fact = fact or registers.new_fact(site[1])
+            registers.learn(relation.test, fact)
+        if relation and fact:
+            registers.learn(relation.result, fact)
+        elif instruction.changed_predicates:
+            registers.learn(instruction.changed_predicates[0], registers.new_fact(site[1]))
 
     def _evaluate(self, what: Expression, registers: Registers, given: Condition | None) -> Value:
         if isinstance(what, Sum):

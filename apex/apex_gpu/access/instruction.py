@@ -42,6 +42,22 @@ class Constant(NamedTuple):
 Expression = Operand | Sum | Choice | Constant
 
 
+# An opcode and the two operands that it compares.
+Test = tuple[str, str, str]
+
+
+class Comparison(NamedTuple):
+    result: str
+    test: Test
+
+
+class Copy(NamedTuple):
+    """A predicate's value goes to another predicate, or is saved alone in a register."""
+
+    result: str
+    source: Condition
+
+
 class Address(NamedTuple):
     low: Sum
     high: Sum
@@ -66,6 +82,7 @@ class Instruction:
     results: tuple[tuple[str, Expression], ...] = ()
     # It may list too many, but never too few.
     changed_predicates: tuple[str, ...] = ()
+    relation: Comparison | Copy | None = None
     address: Address | None = None
     # Data that goes where the analysis cannot follow, and may come back as a loaded value.
     stored: tuple[Operand, ...] = ()
