@@ -61,6 +61,15 @@ def test_scene(run_each_build, scheduled, scene):
     run_each_build.finish(scheduled(run_each_build, scene, 7))
 
 
+def test_captured_tensors_get_the_plan_of_separate_allocations(run, scheduled):
+    plans = []
+    for scene in ("graph", "captured_tensors"):
+        [path] = run.finish(scheduled(run, scene, 1)).paths
+        plans.append(published_schedule(path).dags[0].edges)
+        path.unlink()
+    assert plans[0] == plans[1]
+
+
 @pytest.mark.parametrize("seed", range(1, 4))
 def test_removing_any_edge_of_a_plan_changes_the_result(run, seed):
     run("reorder.each_edge_removed", seed, mode="plain", APEX_SIM_COSTS=0)
@@ -119,6 +128,10 @@ def test_a_trial_keeps_launches_apart_and_its_verdict_holds(run, scheduled):
 def test_a_plan_that_cannot_be_timed_is_dropped(run, scheduled):
     process = scheduled(run, "trial", APEX_REORDER=None, APEX_SIM_FAIL="cuEventElapsedTime:0")
     assert run.finish(process).state.features["reorder"].reason == "no_gain"
+
+
+def test_apex_off_puts_the_programs_own_graph_back(run, scheduled):
+    run.finish(scheduled(run, "switched_off"))
 
 
 def test_with_no_scheduler_nothing_is_written(run):

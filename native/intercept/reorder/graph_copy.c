@@ -163,7 +163,7 @@ static bool is_linear(CUmemorytype type, size_t y, size_t z) {
 }
 
 static bool add_copy(struct work *work, CUgraphNode node) {
-    CUDA_MEMCPY3D move = {0};
+    CUDA_MEMCPY3D move = {.srcMemoryType = CU_MEMORYTYPE_HOST, .dstMemoryType = CU_MEMORYTYPE_HOST};
     if (driver.cuGraphMemcpyNodeGetParams(node, &move) || move.Height != 1 || move.Depth != 1 ||
         !move.WidthInBytes || !move.srcDevice ||
         !is_linear(move.srcMemoryType, move.srcY, move.srcZ) ||

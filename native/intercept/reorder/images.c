@@ -97,9 +97,12 @@ static void keep_memory(struct image *image, const char *bytes) {
     if (begins_with(bytes, &WRAPPER_MAGIC))
         bytes = ((const struct wrapper *)bytes)->fatbin;
     image->size = bytes ? size_of(bytes) : 0;
-    if (image->size && image->size <= APEX_MAX_IMAGE_BYTES && is_constant(bytes))
+    if (image->size && image->size <= APEX_MAX_IMAGE_BYTES && is_constant(bytes)) {
         image->bytes = bytes;
-    else if (bytes && (image->copy = room_for_copy(image->size)))
+        return;
+    }
+    image->copy = room_for_copy(image->size);
+    if (bytes && image->copy)
         image->bytes = memcpy(image->copy, bytes, image->size);
 }
 

@@ -119,6 +119,7 @@ static const struct {
     {"cuMemFree", release},
     {"cuMemFreeAsync", release},
     {"cuIpcGetMemHandle", share},
+    {"cuMemPoolExportPointer", share},
     {"cuModuleLoad*", image_load},
     {"cuLibraryLoad*", image_load},
     {"cuModuleUnload", image_unload},

@@ -156,6 +156,12 @@ static void ask_when_analysed(struct twin *twin) {
         retire(twin);
 }
 
+static bool instantiate(struct twin *twin) {
+    if (twin->finished || !driver.cuEventCreate(&twin->finished, CU_EVENT_DISABLE_TIMING))
+        twin->executable = graph_copy_instantiate(twin->copy, &twin->plan, twin->flags);
+    return twin->executable;
+}
+
 static void build(struct twin *twin) {
     const struct work *work = &twin->copy->work;
     twin->task_count = work->list.task_count;
@@ -164,8 +170,7 @@ static void build(struct twin *twin) {
         plan_note_refusal();
     else if (!twin->plan.head->is_worth_trying)
         reorder_report(APEX_NO_BRANCHES);
-    else if ((!twin->finished && driver.cuEventCreate(&twin->finished, CU_EVENT_DISABLE_TIMING)) ||
-             !(twin->executable = graph_copy_instantiate(twin->copy, &twin->plan, twin->flags)))
+    else if (!instantiate(twin))
         reorder_report(APEX_GRAPH_REFUSED);
     graph_copy_free(twin->copy);
     twin->copy = NULL;

@@ -45,6 +45,12 @@ static bool add_span(struct work *work, struct extent extent, unsigned use) {
     return true;
 }
 
+static struct extent tensor_at(word address, uint64_t position, const struct captured *captured) {
+    if (position == NOW)
+        return captured_tensor(captured, address);
+    return has_tensors() ? buffer_at(TENSORS, address, position) : (struct extent){0};
+}
+
 /* Machine code has no types: a word is a pointer if it lies in a buffer, and else an integer. */
 static enum apex_barrier add_arguments(struct work *work, const struct code *code,
                                        const word *packed, uint64_t position) {
@@ -57,7 +63,7 @@ static enum apex_barrier add_arguments(struct work *work, const struct code *cod
             null_bases &= ~words[i].bases;
         if (value < LOWEST_ADDRESS || value >= HIGHEST_ADDRESS)
             continue;
-        struct extent allocation = buffer_at(ALLOCATIONS, value, position), tensor = {0};
+        struct extent allocation = buffer_at(ALLOCATIONS, value, position);
         if (!allocation.end && memory_at(value) != NO_MEMORY)
             return APEX_BARRIER_OTHER_MEMORY;
         if (!allocation.end && words[i].is_addend && value >= LIKELY_FROM && value < LIKELY_UNTIL)
@@ -66,9 +72,7 @@ static enum apex_barrier add_arguments(struct work *work, const struct code *cod
             continue;
         if (words[i].must_be_integer)
             return APEX_BARRIER_MIXED_POINTER;
-        if (has_tensors())
-            tensor = position == NOW ? captured_tensor(captured, value)
-                                     : buffer_at(TENSORS, value, position);
+        struct extent tensor = tensor_at(value, position, captured);
         if (!add_span(work, tensor.end ? tensor : allocation, words[i].use))
             return APEX_BARRIER_UNUSUAL_NODE;
         bases_left &= ~words[i].bases;
@@ -145,7 +149,10 @@ void plan_note_refusal(void) {
 
 bool plan_has_come(struct plan *plan) {
     size_t bytes = 0;
-    if (!plan->head && (plan->head = mail_answer(&plan->question, sizeof *plan->head, &bytes))) {
+    if (plan->head)
+        return true;
+    plan->head = mail_answer(&plan->question, sizeof *plan->head, &bytes);
+    if (plan->head) {
         plan->edges = (const struct apex_edge *)(plan->head + 1);
         plan->edge_count = (uint32_t)((bytes - sizeof *plan->head) / sizeof *plan->edges);
     }

@@ -14,7 +14,7 @@ def captured(seconds):
     fields = [each.clone() for each in start]
 
     def step():
-        waves = [field.sin() for field in fields]
+        waves = [field * -0.5 for field in fields]
         for place, field in enumerate(fields):
             field.mul_(0.75).add_(waves[place])
             field[:4096].add_(waves[place - 1][-4096:] * 0.5)

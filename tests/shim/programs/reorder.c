@@ -240,6 +240,16 @@ SCENE(updates) {
     }
 }
 
+SCENE(switched_off) {
+    set_up();
+    struct program program = random_program(MIX);
+    instantiate(capture(&program));
+    until_reordered(replay, &program);
+    ((struct apex_segment *)own_segment())->switch_off = APEX_SWITCH_OFF;
+    expect_program_order(&program);
+    EQUAL(feature_reason(APEX_REORDER), APEX_SWITCHED_OFF);
+}
+
 /* An executable's launches run one after another, whatever their streams. */
 static void replay_on_two_streams(const struct program *program) {
     static CUstream other;
@@ -280,24 +290,32 @@ static void run_with_passing_tensors(const struct program *program) {
     check_results();
 }
 
-/* All the words lie in one allocation, and their tensors are gone by the time that they are used.
- */
-SCENE(tensors) {
-    set_up();
+static void move_words_into_one_allocation(void) {
     OK(cuMemAlloc(words, WORDS * TENSOR_BYTES));
     for (int i = 0; i < WORDS; i++)
         words[i] = words[0] + i * TENSOR_BYTES;
     clear_words();
+}
+
+/* Here and below, the tensors are gone by the time that their bounds are needed. */
+SCENE(tensors) {
+    set_up();
+    move_words_into_one_allocation();
     struct program program = random_program(ASSIGN);
     until_examined(run_passes, &program);
     EQUAL(reordered(), 0);
     until_reordered(run_with_passing_tensors, &program);
+}
 
+SCENE(captured_tensors) {
+    set_up();
+    move_words_into_one_allocation();
+    struct program program = random_program(COPY);
     note_tensors(1, WORDS, TENSOR_BYTES);
     CUgraph graph = capture(&program);
     note_tensors(-1, WORDS, TENSOR_BYTES);
     instantiate(graph);
-    until_reordered(replay, &program);
+    until_examined(replay, &program);
 }
 
 static void stay_in_order(void) {
