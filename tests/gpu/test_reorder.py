@@ -33,6 +33,13 @@ def test_random_hazards(runner, way):
     assert "loaded from memory" in reasons[1]
 
 
+def test_matrix_calls_are_not_barriers(runner):
+    process = reordered(runner, python_case("branches:products"), 7)
+    [dag] = process["schedule"]["dags"]
+    assert dag["barriers"] == []
+    assert len(process["critical_path"]["tasks"]) < 0.75 * len(dag["tasks"])
+
+
 def test_tensors_that_share_a_segment(runner):
     process = reordered(runner, python_case("branches:captured"), 7)
     [dag] = process["schedule"]["dags"]

@@ -37,6 +37,7 @@ RECIPES = {
 }
 LINKS = {
     "reorder": ["libc10_cuda.so", DRIVER],
+    "products": ["libc10_cuda.so", "libcublas.so.13", "libcublasLt.so.13", DRIVER],
     "no_driver": ["liblayer1.so", "liblayer2.so"],
     "early": ["libearly.so", DRIVER],
     "blas": ["libcublas.so.13", "libcublasLt.so.13", "libcudart.so.13", "libcupti.so.13", DRIVER],

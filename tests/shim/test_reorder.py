@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from apex_gpu.access import Access, Analyzer
+from apex_gpu.access import Access, Analyzer, Barrier
 from apex_gpu.ring.segment import Segment
 from apex_gpu.scheduler import footprint, mailbox
 from apex_gpu.scheduler.published import published_schedule
@@ -15,6 +15,8 @@ from apex_gpu.scheduler.work import Work
 from shim.harness import MODES
 
 WRONG_RESULT = 3
+TENSORS = ("A", "B", "C", "D", "alpha", "beta", "workspace", "other")  # as in products.c
+BIAS = 8
 FORCED = {"APEX_ENABLE": "reorder", "APEX_REORDER": "always", "DEADLOCK_SECONDS": "60"}
 
 
@@ -27,8 +29,8 @@ def cache_home(tmp_path_factory):
 def scheduled(cache_home):
     """Returns the scene's process once it has ended."""
 
-    def play(run, scene, *arguments, **variables):
-        process = run.start(f"reorder.{scene}", *arguments, **FORCED | variables)
+    def play(run, scene, *arguments, program="reorder", **variables):
+        process = run.start(f"{program}.{scene}", *arguments, **FORCED | variables)
         scheduler = None
         with Analyzer(cache_home) as analyzer:
             while process.poll() is None:
@@ -112,6 +114,67 @@ def test_an_answer_with_a_changed_byte_is_ignored(run, scheduled, monkeypatch):
     )
     result = run.finish(scheduled(run, "unanswered", 1, "answered"))
     assert result.state.features["reorder"].reason == "analysing"
+
+
+@pytest.fixture
+def plan_of_products(scheduled, monkeypatch):
+    """Every kernel is a barrier to the analysis, as cuBLAS's are."""
+    monkeypatch.setattr(footprint, "within_limits", lambda _: Barrier("it is opaque"))
+
+    def plan(run, scene, *arguments, **variables):
+        process = scheduled(run, scene, *arguments, program="products", **variables)
+        [dag] = published_schedule(run.finish(process).paths[0]).dags
+        return dag
+
+    return plan
+
+
+def touched_and_written(dag):
+    """The tensors whose memset a call waits for, and those whose copy waits for a call."""
+    calls = range(len(TENSORS), len(dag.tasks) - len(TENSORS))
+    touched = {TENSORS[a] for a, b, _ in dag.edges if a < calls.start and b in calls}
+    written = {TENSORS[b - calls.stop] for a, b, _ in dag.edges if a in calls and b >= calls.stop}
+    return touched, written
+
+
+@pytest.mark.parametrize("submit", ["always", None])
+def test_a_matrix_call_has_its_operands_and_workspace(run_each_build, plan_of_products, submit):
+    dag = plan_of_products(run_each_build, "given_workspace", APEX_SUBMIT=submit)
+    assert touched_and_written(dag) == (set(TENSORS) - {"D", "other"}, {"C", "workspace"})
+    assert (8, 9) in [(earlier, later) for earlier, later, _ in dag.edges]
+
+
+def test_calls_conflict_on_their_handles_default_workspace(run, plan_of_products):
+    dag = plan_of_products(run, "default_workspace")
+    assert touched_and_written(dag) == ({"A", "B", "C", "D", "alpha"}, {"C", "D", "alpha"})
+    assert [(a, b) for a, b, _ in dag.edges if a >= 8 and b <= 10] == [(8, 9)]
+
+
+def test_a_calls_memset_of_the_librarys_memory_keeps_its_place(run, plan_of_products):
+    edges = {(a, b) for a, b, _ in plan_of_products(run, "cleared_workspace").edges}
+    assert edges >= {(node, node + 1) for node in range(8, 13)}
+
+
+@pytest.mark.parametrize(
+    ("attribute", "epilogue", "is_written"),
+    [(BIAS, forward, False) for forward in (4, 164)]
+    + [(BIAS, gradient, True) for gradient in (152, 256)]
+    + [(scale, 1, False) for scale in (17, 18, 19, 20, 23)]
+    + [(output, 1, True) for output in (11, 21, 24, 36)],
+)
+def test_a_descriptors_pointers_count(run, plan_of_products, attribute, epilogue, is_written):
+    touched, written = touched_and_written(plan_of_products(run, "lt", attribute, epilogue, 0))
+    assert touched == set(TENSORS)
+    assert written == {"D", "workspace"} | ({"other"} if is_written else set())
+
+
+@pytest.mark.parametrize(
+    ("attribute", "batch_mode"),
+    [(BIAS, 1), (29, 0), (38, 0)],
+    ids=["pointer arrays", "counters", "an untracked descriptor"],
+)
+def test_a_call_with_unknown_memory_is_a_barrier(run, plan_of_products, attribute, batch_mode):
+    assert list(plan_of_products(run, "lt", attribute, 1, batch_mode).barriers) == [8]
 
 
 def test_host_and_managed_memory_keep_their_order(run, scheduled):

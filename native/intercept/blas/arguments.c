@@ -51,7 +51,7 @@ static size_t bytes_of_compute_type(uint32_t compute_type, uint32_t matrix_type)
     }
 }
 
-static bool is_scalar(char letter) {
+bool matmul_is_scalar(char letter) {
     return letter == 'x' || letter == '4' || letter == '8' || letter == '2' || letter == 'G';
 }
 
@@ -132,7 +132,7 @@ struct matmul_shape matmul_shape(const struct entry *entry, const word *args, CU
         if (*letter == 'h' || *letter == 'M' || *letter == 'D') {
             if (!read_object(&shape, &reading, *letter, *args))
                 return shape;
-        } else if (is_scalar(*letter)) {
+        } else if (matmul_is_scalar(*letter)) {
             reading.scalars[reading.scalar_count++] = *args;
             if (*letter != 'x')
                 reading.scalar_bytes = *letter == 'G' ? MAX_SCALAR_BYTES : (size_t)(*letter - '0');
@@ -161,7 +161,7 @@ void matmul_copy(struct matmul_copy *copy, const struct entry *entry, const word
     size_t scalar_count = 0;
     for (size_t i = 0; signature[i]; i++) {
         copy->args[i] = args[i];
-        if (scalar_bytes && is_scalar(signature[i]))
+        if (scalar_bytes && matmul_is_scalar(signature[i]))
             copy->args[i] =
                 (word)memcpy(copy->scalars[scalar_count++], as_pointer(args[i]), scalar_bytes);
         else if (signature[i] == 'A' && args[i])

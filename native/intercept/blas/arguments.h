@@ -20,6 +20,8 @@ struct matmul_copy {
     char algorithm[ALGORITHM_BYTES];
 };
 
+/* Whether a letter of a signature is alpha or beta. */
+bool matmul_is_scalar(char letter);
 /* Needs the lock, and the objects are good only while it is held. */
 struct matmul_shape matmul_shape(const struct entry *entry, const word *args, CUcontext context);
 /* Copies the arguments and the host memory that they point to. */

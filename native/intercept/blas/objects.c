@@ -78,6 +78,16 @@ word blas_setting(const struct blas_object *object, uint8_t id, word otherwise) 
     return index < object->setting_count ? object->setting_values[index] : otherwise;
 }
 
+void blas_store_address(struct blas_object *object, uint8_t id, word address) {
+    size_t index = index_of(object, id);
+    if (index < object->setting_count)
+        object->setting_addresses[index] = address;
+}
+
+word blas_address(const struct blas_object *object, uint8_t id) {
+    return blas_setting(object, id, 0) ? object->setting_addresses[index_of(object, id)] : 0;
+}
+
 void blas_note_use(struct blas_object *object, uint64_t position) {
     last_use = object->last_use = position;
 }

@@ -21,6 +21,7 @@ struct blas_object {
     uint8_t setting_count;
     uint8_t setting_ids[MAX_SETTINGS];
     word setting_values[MAX_SETTINGS];
+    word setting_addresses[MAX_SETTINGS]; /* only with `reorder` */
 };
 
 /* What the letter after the slash in an entry's signature names. */
@@ -38,6 +39,10 @@ uint64_t blas_untrack(word address);
 /* False if the object has no room for it. */
 bool blas_store(struct blas_object *object, uint8_t id, word value);
 word blas_setting(const struct blas_object *object, uint8_t id, word otherwise);
+/* For a pointer that has just been stored, as its class. */
+void blas_store_address(struct blas_object *object, uint8_t id, word address);
+/* 0 for a pointer that is NULL or unset. */
+word blas_address(const struct blas_object *object, uint8_t id);
 void blas_note_use(struct blas_object *object, uint64_t position);
 uint64_t blas_last_use(void);
 

@@ -75,6 +75,13 @@ void buffers_forget(void) {
 
 bool has_tensors(void) { return PEEK(has_seen_tensors); }
 
+bool holds_tensors(struct extent allocation) {
+    spin_lock(&buffers_lock);
+    bool holds_one = find(&shelves[TENSORS], allocation);
+    spin_unlock(&buffers_lock);
+    return holds_one;
+}
+
 static const struct buffer *find_freed(const struct shelf *shelf, struct extent point,
                                        uint64_t position) {
     for (uint64_t back = 1; back <= smaller(shelf->free_count, REMEMBERED_FREES); back++) {

@@ -19,6 +19,7 @@ void buffer_add(enum buffer_kind kind, struct extent extent);
 void buffer_remove(enum buffer_kind kind, word address);
 void buffers_forget(void);
 bool has_tensors(void);
+bool holds_tensors(struct extent allocation);
 /* What held the address when the operation at `position` was queued. */
 struct extent buffer_at(enum buffer_kind kind, word address, uint64_t position);
 /* Asks the driver. */

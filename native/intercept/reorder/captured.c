@@ -5,7 +5,10 @@
 #include <string.h>
 
 #include "driver/captures.h"
+#include "driver/driver.h"
+#include "driver/streams.h"
 #include "reorder/images.h"
+#include "reorder/products.h"
 #include "reorder/reorder.h"
 
 enum { MAX_LAUNCHES = 1 << 18, MAX_TENSORS = 256 };
@@ -21,12 +24,8 @@ struct captured {
 static struct map launches;
 static bool is_full; /* for good: a launch noted later might share its key with one that was not */
 
-static word key_of(const struct code *code, const word *packed) {
-    return hash_bytes(hash_bytes(0, code->name, strlen(code->name)), packed, code->packed_bytes);
-}
-
 const struct captured *captured_with(const struct code *code, const word *packed) {
-    return launches.count ? as_pointer(map_get(&launches, key_of(code, packed))) : NULL;
+    return launches.count ? as_pointer(map_get(&launches, code_key(code, packed))) : NULL;
 }
 
 struct extent captured_tensor(const struct captured *captured, word address) {
@@ -45,12 +44,9 @@ static void widen(struct captured *captured) {
     }
 }
 
-static void note(const struct code *code, const struct launch *launch) {
-    static word packed[MAX_PACKED_BYTES / sizeof(word)];
+static void note(const struct code *code, const word *packed) {
     static struct pointer pointers[MAX_TENSORS];
-    if (!code_pack(code, launch, packed))
-        return;
-    word key = key_of(code, packed);
+    word key = code_key(code, packed);
     struct captured *captured = as_pointer(map_get(&launches, key));
     if (captured)
         widen(captured);
@@ -69,7 +65,13 @@ static void note(const struct code *code, const struct launch *launch) {
     memcpy(captured->pointers, pointers, count * sizeof *pointers);
 }
 
+static bool is_being_captured(CUstream stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    return driver.cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS && status;
+}
+
 int captured_launch(struct entry *entry, word *args) {
+    static word packed[MAX_PACKED_BYTES / sizeof(word)];
     int result = handle_by_class(entry, args);
     lock();
     bool may_be_captured = is_capturing();
@@ -77,11 +79,15 @@ int captured_launch(struct entry *entry, word *args) {
     if (likely(!may_be_captured) || result != CUDA_SUCCESS || !reorder_is_on())
         return result;
     struct launch launch = launch_read(entry, args);
+    bool is_captured = is_being_captured(stream_named(entry, launch.config.hStream));
     spin_lock(&images_lock);
     const struct code *code = code_of(launch.function);
     bool is_kernel = code && !code->is_function;
-    if (code && has_tensors())
-        note(code, &launch);
+    bool is_packed = code && code_pack(code, &launch, packed);
+    if (is_packed && has_tensors())
+        note(code, packed);
+    if (is_packed && is_captured)
+        product_note_launch(code, packed);
     spin_unlock(&images_lock);
     if (is_kernel)
         images_note_function_of((CUkernel)launch.function);

@@ -109,3 +109,7 @@ bool code_pack(const struct code *code, const struct launch *launch, word *packe
     }
     return true;
 }
+
+word code_key(const struct code *code, const word *packed) {
+    return hash_bytes(hash_bytes(0, code->name, strlen(code->name)), packed, code->packed_bytes);
+}

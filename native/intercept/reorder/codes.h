@@ -28,5 +28,7 @@ struct code *code_studied(void *handle);
 void code_free(struct code *code);
 /* Lays the parameters out as the kernel sees them, with zeros between. False if it cannot. */
 bool code_pack(const struct code *code, const struct launch *launch, word *packed);
+/* Equal for a captured launch and its node, in any copy of the graph. */
+word code_key(const struct code *code, const word *packed);
 
 #endif

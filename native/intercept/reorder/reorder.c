@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "blas/operands.h"
 #include "core/gate.h"
 #include "core/lock.h"
 #include "core/options.h"
@@ -13,6 +14,7 @@
 #include "reorder/codes.h"
 #include "reorder/images.h"
 #include "reorder/mail.h"
+#include "reorder/products.h"
 #include "reorder/twins.h"
 
 /* In microseconds. */
@@ -138,6 +140,8 @@ static const struct {
     {"cuGraphExecGet*", NULL},
     {"cuGraphExec*", twin_change_node},
     {"cuGraphNodeSetEnabled", twin_change_node},
+    {"cublasSetWorkspace", operands_set_workspace},
+    {"cublasLtMatmulDescSetAttribute", operands_set_attribute},
 };
 
 handler *reorder_hook(const struct function *function) {
@@ -145,6 +149,8 @@ handler *reorder_hook(const struct function *function) {
         return NULL;
     if (function->kind == CLASS_unknown)
         return distrust;
+    if (function->kind == CLASS_matmul)
+        return product_call;
     for (size_t i = 0; i < COUNT_OF(hooks); i++) {
         size_t length = strcspn(hooks[i].name, "*");
         if (strncmp(function->name, hooks[i].name, length) == 0 &&

@@ -5,6 +5,7 @@
 #include "core/trace.h"
 #include "reorder/captured.h"
 #include "reorder/images.h"
+#include "reorder/products.h"
 #include "reorder/reorder.h"
 
 /* Nothing is mapped below the first, and no address has the bits above the second. */
@@ -80,9 +81,25 @@ static enum apex_barrier add_arguments(struct work *work, const struct code *cod
     return bases_left & ~null_bases ? APEX_BARRIER_NO_BUFFER : APEX_BARRIER_NONE;
 }
 
-void work_add_launch(struct work *work, const struct launch *launch, uint64_t position) {
-    static word packed[MAX_PACKED_BYTES / sizeof(word)];
-    spin_lock(&images_lock);
+/* False for a node that no known matrix call made. */
+static bool add_product(struct work *work, const struct launch *launch, word *packed) {
+    const struct code *code = code_of(launch->function);
+    const struct product *product =
+        code && code_pack(code, launch, packed) ? product_with(code, packed) : NULL;
+    if (!product)
+        return false;
+    struct apex_task *task = begin_task(work, code->subject);
+    bool has_room = true;
+    for (size_t i = 0; has_room && i < product->count; i++) {
+        struct apex_span span = product->spans[i];
+        has_room = add_span(work, (struct extent){span.start, span.end}, (unsigned)span.use);
+    }
+    end_task(work, task, has_room ? APEX_BARRIER_NONE : APEX_BARRIER_UNUSUAL_NODE);
+    return true;
+}
+
+static void add_analysed(struct work *work, const struct launch *launch, word *packed,
+                         uint64_t position) {
     const struct code *code = code_studied(launch->function);
     struct apex_task *task = begin_task(work, code ? code->subject : 0);
     enum apex_barrier barrier =
@@ -91,8 +108,15 @@ void work_add_launch(struct work *work, const struct launch *launch, uint64_t po
     if (!barrier)
         barrier = code_pack(code, launch, packed) ? add_arguments(work, code, packed, position)
                                                   : APEX_BARRIER_UNUSUAL_NODE;
-    spin_unlock(&images_lock);
     end_task(work, task, barrier);
+}
+
+void work_add_launch(struct work *work, const struct launch *launch, uint64_t position) {
+    static word packed[MAX_PACKED_BYTES / sizeof(word)];
+    spin_lock(&images_lock);
+    if (position != NOW || !add_product(work, launch, packed))
+        add_analysed(work, launch, packed, position);
+    spin_unlock(&images_lock);
 }
 
 static struct apex_task *begin_named_task(struct work *work, const char *name) {

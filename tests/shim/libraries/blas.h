@@ -12,6 +12,9 @@ enum { POINTERS_ON_HOST, POINTERS_ON_DEVICE };
 enum { MATMUL_POINTER_MODE = 2, MATMUL_TRANSPOSE_A = 3, MATMUL_BIAS = 8, LAYOUT_STRIDE = 4 };
 /* With this as its first operation, a product also copies its result to the host and waits. */
 enum { OPERATION_THAT_WAITS = 2 };
+/* With this, it takes two kernels, and the first leaves its result in the workspace. */
+enum { OPERATION_THAT_SPLITS = 3 };
+enum { MATMUL_EPILOGUE = 7, LAYOUT_BATCH_MODE = 8, LAST_ATTRIBUTE = 38 };
 
 typedef struct handle *handle;
 typedef struct descriptor *descriptor;

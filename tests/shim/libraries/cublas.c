@@ -6,6 +6,8 @@ struct handle {
     CUkernel kernel;
     CUstream stream;
     size_t workspace;
+    void *given_workspace;
+    CUdeviceptr default_workspace;
     int math_mode, pointer_mode, offset;
 };
 
@@ -24,6 +26,7 @@ int cublasDestroy_v2(handle blas) {
 int cublasSetStream_v2(handle blas, CUstream stream) {
     blas->stream = stream;
     blas->workspace = 0;
+    blas->given_workspace = NULL;
     return 0;
 }
 
@@ -36,6 +39,7 @@ int cublasSetWorkspace_v2(handle blas, void *workspace, size_t size) {
     if ((uintptr_t)workspace % 256)
         return INVALID_VALUE;
     blas->workspace = size;
+    blas->given_workspace = workspace;
     return 0;
 }
 
@@ -68,6 +72,18 @@ int cublasFutureSetOffset(handle blas, int offset) {
     return 0;
 }
 
+/* The default workspace is allocated by the first call that needs it, and cleared by each. */
+static void *product_in_workspace(handle blas, const void *a, const void *b) {
+    if (!blas->given_workspace && !blas->default_workspace)
+        cuMemAlloc(&blas->default_workspace, sizeof(float));
+    if (!blas->given_workspace)
+        cuMemsetD32Async(blas->default_workspace, 0, 1, blas->stream);
+    void *workspace = blas->given_workspace ?: (void *)blas->default_workspace;
+    launch_product(blas->kernel, blas->stream,
+                   (struct product){a, b, workspace, .alpha = &(float){1}, .beta = &(float){0}});
+    return workspace;
+}
+
 int cublasGemmEx(handle blas, int operation_a, int operation_b, int m, int n, int k,
                  const void *alpha, const void *a, int type_a, int lda, const void *b, int type_b,
                  int ldb, const void *beta, void *c, int type_c, int ldc, int compute_type,
@@ -78,6 +94,8 @@ int cublasGemmEx(handle blas, int operation_a, int operation_b, int m, int n, in
         return INVALID_VALUE;
     if (m * n * k != 1 || operation_b || type_a || type_b || type_c || algorithm != -1)
         return NOT_SUPPORTED;
+    if (operation_a == OPERATION_THAT_SPLITS)
+        a = product_in_workspace(blas, a, b);
     float offset = (float)(blas->math_mode + blas->offset + (int)blas->workspace);
     int status = launch_product(blas->kernel, blas->stream,
                                 (struct product){a, b, c, NULL, alpha, beta, blas->pointer_mode,

@@ -9,7 +9,7 @@ struct handle {
 
 struct descriptor {
     bool is_live;
-    uint64_t attributes[MATMUL_BIAS + 1];
+    uint64_t attributes[LAST_ATTRIBUTE + 1];
 };
 
 int cublasLtCreate(handle *result) {
@@ -31,7 +31,7 @@ static int create(descriptor *result) {
 }
 
 static int set(descriptor object, int attribute, const void *value, size_t size) {
-    if (attribute < 0 || attribute > MATMUL_BIAS || size > sizeof(uint64_t))
+    if (attribute < 0 || attribute > LAST_ATTRIBUTE || size > sizeof(uint64_t))
         return INVALID_VALUE;
     memcpy(&object->attributes[attribute], value, size);
     return 0;
@@ -99,7 +99,7 @@ int cublasLtMatmul(handle blas, descriptor operation, const void *alpha, const v
     if (!operation->is_live || !are_valid(layout_a, layout_b, layout_c, layout_d) ||
         (size && !workspace))
         return INVALID_VALUE;
-    if (c != d)
+    if (c != d && !size)
         return NOT_SUPPORTED;
     const uint64_t *attributes = operation->attributes;
     uint64_t offset = attributes[MATMUL_TRANSPOSE_A] + (algorithm ? algorithm->data[7] : 0);
