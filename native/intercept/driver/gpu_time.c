@@ -3,6 +3,7 @@
 #include "core/gate.h"
 #include "core/lock.h"
 #include "core/map.h"
+#include "core/options.h"
 #include "core/time.h"
 #include "core/trace.h"
 #include "driver/captures.h"
@@ -12,7 +13,11 @@
 #include "driver/streams.h"
 
 /* A sample costs the launching thread about as much as two launches. */
-enum { MICROSECONDS_BETWEEN_SAMPLES = 2000, MIN_LAUNCHES_BETWEEN_SAMPLES = 8 };
+enum {
+    MICROSECONDS_BETWEEN_SAMPLES = 2000,
+    MICROSECONDS_WHEN_OBSERVING = 8000,
+    MIN_LAUNCHES_BETWEEN_SAMPLES = 8
+};
 /* A shorter program is left alone. */
 enum { FIRST_SAMPLED_LAUNCH = 512 };
 enum { MAX_CONTEXTS = 16, PAIRS = 64 };
@@ -58,7 +63,8 @@ static void choose_next_sample(void) {
         pace.recent_ticks =
             pace.recent_ticks * RATE_MEMORY + (double)excess(now, pace.last_time) + 1;
         mean += pace.recent_launches / pace.recent_ticks *
-                (double)ticks_in_microseconds(MICROSECONDS_BETWEEN_SAMPLES);
+                (double)ticks_in_microseconds(options()->observe ? MICROSECONDS_WHEN_OBSERVING
+                                                                 : MICROSECONDS_BETWEEN_SAMPLES);
     }
     pace.interval = (uint32_t)(1 + hash_add(0, now) % (uint64_t)(2 * mean));
     pace.launches = 0;

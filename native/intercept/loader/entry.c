@@ -85,10 +85,32 @@ const struct function *function_requested(const char *name, int version, bool pe
     return newest;
 }
 
+/* These leave no record, so only the queue needs to see them. */
+static bool serves_only_queue(enum function_class kind) {
+    switch (kind) {
+    case CLASS_read:
+    case CLASS_attribute_get:
+    case CLASS_attribute_set:
+    case CLASS_occupancy:
+    case CLASS_event_create:
+    case CLASS_event_destroy:
+    case CLASS_event_elapsed:
+    case CLASS_event_query:
+    case CLASS_event_record:
+    case CLASS_event_wait:
+    case CLASS_stream_query:
+        return true;
+    default:
+        return false;
+    }
+}
+
 static enum route route_of(const struct function *function) {
     bool serves_blas = function->kind == CLASS_primary_state ||
                        (function->library != LIBRARY_DRIVER && function->kind != CLASS_profiler);
     if (serves_blas && !(feature_is_wanted(APEX_BLAS) && feature_is_wanted(APEX_SUBMIT)))
+        return ROUTE_DIRECT;
+    if (options()->observe && serves_only_queue(function->kind))
         return ROUTE_DIRECT;
     enum route route = classes[function->kind].route;
     return route == ROUTE_READ && reorder_hook(function) ? ROUTE_AROUND : route;
