@@ -58,6 +58,8 @@ class ControlPlane:
         except OSError:
             say("the control plane ended before the job, so there is no summary or report")
             return
+        with suppress(ProcessLookupError):
+            os.kill(self._pid, signal.SIGCONT)  # Left stopped, it would hold up the job's end.
         while signal.sigtimedwait(IMPATIENT, 0):
             pass  # Those were meant for the job.
         deadline = time.monotonic() + FINISH_SECONDS

@@ -11,6 +11,8 @@ from apex_gpu.job.loader import loadable
 from apex_gpu.paths import SHIM, SIMULATOR
 
 GLIBC_TUNABLES = {"glibc.malloc.tcache_count": "512"}
+# Without it, a program built with ASan refuses to start behind any preloaded library.
+ASAN_OPTION = "verify_asan_link_order=0"
 # mimalloc renamed this option in 2.1.
 MIMALLOC_LARGE_PAGES = ("MIMALLOC_ALLOW_LARGE_OS_PAGES", "MIMALLOC_LARGE_OS_PAGES")
 MIMALLOC_ADVICE = (
@@ -58,6 +60,8 @@ def job_environment(
     if observe:
         env["APEX_OBSERVE"] = "1"
     preload(env, loadable(SHIM))
+    # The last setting wins, so the user's go after it.
+    env["ASAN_OPTIONS"] = ":".join(filter(None, [ASAN_OPTION, env.get("ASAN_OPTIONS")]))
     if env.get("APEX_OBSERVE") != "1":
         if "host" in features:
             _tune_glibc(env)
