@@ -8,6 +8,7 @@ import click
 
 from apex_gpu import commands
 from apex_gpu.errors import say
+from apex_gpu.examples import add_examples
 
 INTERRUPTED = 130
 
@@ -22,6 +23,7 @@ class LazyGroup(click.Group):
             return None
         command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
         command.name = cmd_name
+        add_examples(command, f"apex {cmd_name}")
         return command
 
 
@@ -29,16 +31,14 @@ class LazyGroup(click.Group):
 @click.version_option(package_name="apex-gpu", message="apex %(version)s")
 @click.pass_context
 def apex(context: click.Context) -> None:
-    """Runs an unmodified CUDA program faster, with the same results.
-
-    Start with `apex demo`, then `apex run -- python train.py`.
-    """
+    """Runs an unmodified CUDA program faster, with the same results."""
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
 
 
 def invoke(command: click.Command, name: str) -> None:
     """Runs a command as the whole program, with each kind of bad input reduced to one line."""
+    add_examples(command, name)
     try:
         status = command.main(
             prog_name=name, standalone_mode=False, help_option_names=["-h", "--help"]

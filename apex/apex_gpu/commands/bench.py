@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from apex_gpu.commands._options import files
 from apex_gpu.governor.bench_command import command as governor
 from apex_gpu.option_types import Seconds
 
@@ -18,16 +19,28 @@ PROGRAMS = "launch-bound,gpu-bound"
 ROUNDS, SECONDS, WARM_UP, TIMEOUT = 5, 0.4, 1.5, 120
 
 json_option = click.option(
-    "--json", "json_path", type=Path, metavar="FILE", help="Save the results, as they arrive."
+    "--json",
+    "json_path",
+    type=Path,
+    metavar="FILE",
+    shell_complete=files,
+    help="Save the results, as they arrive.",
 )
 python_option = click.option(
-    "--python", metavar="PATH", help="The Python that has PyTorch, if not APEX's own."
+    "--python",
+    metavar="PATH",
+    shell_complete=files,
+    help="The Python that has PyTorch, if not APEX's own.",
 )
 only_option = click.option(
     "--only", default=PROGRAMS, metavar="LIST", help="Programs, sets or `all`."
 )
 record_option = click.option(
-    "--record", type=Path, metavar="DIR", help="Keep a recording of each `apex run`."
+    "--record",
+    type=Path,
+    metavar="DIR",
+    shell_complete=files,
+    help="Keep a recording of each `apex run`.",
 )
 variant_option = click.option(
     "--variant",

@@ -2,6 +2,8 @@ from pathlib import Path
 
 import click
 
+from apex_gpu.commands._options import cmd_argument, disable_option, enable_option, files
+
 FEWEST_ROUNDS = 2
 
 
@@ -23,7 +25,12 @@ FEWEST_ROUNDS = 2
 )
 @click.option("--match", metavar="REGEX", multiple=True, help="Compare only this, in both logs.")
 @click.option(
-    "--match-file", type=Path, metavar="PATH", multiple=True, help="Compare a file CMD writes."
+    "--match-file",
+    type=Path,
+    metavar="PATH",
+    shell_complete=files,
+    multiple=True,
+    help="Compare a file CMD writes.",
 )
 @click.option(
     "--steps",
@@ -31,11 +38,11 @@ FEWEST_ROUNDS = 2
     metavar="N",
     help="Stop each run after N steady steps, and compare those.",
 )
-@click.option("--disable", metavar="LIST", multiple=True, help="As for `apex run`.")
-@click.option("--enable", metavar="LIST", multiple=True, help="As for `apex run`.")
+@disable_option
+@enable_option
 @click.option("--simulate", is_flag=True, help="Use the simulated GPU on both sides.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.argument("cmd", nargs=-1, type=click.UNPROCESSED, metavar="-- CMD [ARGS]...")
+@cmd_argument
 def command(
     rounds: int,
     warm_up: int,

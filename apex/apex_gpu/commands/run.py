@@ -1,24 +1,34 @@
 import click
 
+from apex_gpu.commands._options import (
+    cmd_argument,
+    disable_option,
+    enable_option,
+    files,
+    observe_option,
+    simulate_option,
+)
 from apex_gpu.governor.options import BUDGET, Wishes
 from apex_gpu.metrics import DEFAULT_HOST
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--report", metavar="FILE", help="Write the results as JSON.")
-@click.option("--record", metavar="DIR", help="Keep a recording, for `apex report`.")
+@click.option("--report", metavar="FILE", shell_complete=files, help="Write the results as JSON.")
+@click.option(
+    "--record", metavar="DIR", shell_complete=files, help="Keep a recording, for `apex report`."
+)
 @click.option("--quiet", "-q", is_flag=True, help="Print no summary.")
-@click.option("--observe", is_flag=True, help="Watch, and change nothing.")
-@click.option("--disable", metavar="LIST", multiple=True, help="Features to turn off, or `all`.")
-@click.option("--enable", metavar="LIST", multiple=True, help="Features to turn on.")
-@click.option("--simulate", is_flag=True, help="Use the simulated GPU (driver-API programs only).")
+@observe_option
+@disable_option
+@enable_option
+@simulate_option
 @click.option(
     "--metrics-port", type=click.IntRange(0, 65535), metavar="N", help="Serve Prometheus metrics."
 )
 @click.option("--metrics-host", metavar="H", help=f"Their address; {DEFAULT_HOST} unless told.")
 @click.option("--govern", type=BUDGET, help="Save energy, within this slow-down (needs root).")
 @click.option("--dry-run", is_flag=True, help="Say what --govern would do, and change nothing.")
-@click.argument("cmd", nargs=-1, type=click.UNPROCESSED, metavar="-- CMD [ARGS]...")
+@cmd_argument
 def command(
     report: str | None,
     record: str | None,
@@ -37,7 +47,9 @@ def command(
 
     Its input, output, signals and exit status are its own; a summary goes to stderr.
 
-    Features: submit, blas and host are on by default, and malloc is off.
+    Features: submit, blas, batch, pool and host are on by default; malloc, reorder, compress, l2
+    and spill are off.
+
     Paths accept %h (host), %r (rank) and %j (job).
     """
     from apex_gpu.errors import say
