@@ -1,5 +1,7 @@
 """Problems that users see as one line."""
 
+from contextlib import suppress
+
 import click
 
 from apex_gpu.text import printable
@@ -7,7 +9,9 @@ from apex_gpu.text import printable
 
 def say(message: str) -> None:
     """Writes one line to stderr, marked as APEX's so that it stands out in a job's log."""
-    click.echo(f"apex: {printable(message)}", err=True)
+    # A full log must not stop the job.
+    with suppress(OSError):
+        click.echo(f"apex: {printable(message)}", err=True)
 
 
 class ApexError(click.ClickException):

@@ -236,6 +236,17 @@ def test_an_unusable_runtime_folder_does_not_stop_the_job(apex):
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (0, "ran\n", 1)
 
 
+def test_a_full_stderr_does_not_stop_the_job(apex_command, sim_env):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [*apex_command, "run", "echo", "ran"],
+            env=sim_env | {"APEX_DIR": "/dev/null"},
+            stdout=subprocess.PIPE,
+            stderr=full,
+        )
+    assert (done.returncode, done.stdout) == (0, b"ran\n")
+
+
 def test_without_a_driver_one_line_says_so(apex, tmp_path):
     (tmp_path / "libcuda.so.1").touch()  # hides a real one
     done = apex("run", "echo", "ran", env={"LD_LIBRARY_PATH": str(tmp_path)})
