@@ -41,9 +41,8 @@ lint: build $(VENV)/.with-test $(VENV)/.with-lint
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/python scripts/tidy_native.py
 
-wheel: | $(BIN)/python
-	rm -rf build
-	$(PIP) wheel --no-deps --wheel-dir dist .
+wheel: $(VENV)/.with-wheel
+	$(BIN)/python scripts/build_wheel.py dist
 
 # Puts the shim on the loader's path, so that `LD_PRELOAD=libapex.so CMD` works.
 install: build

@@ -14,8 +14,13 @@ void driver_wait(pthread_cond_t *condition, uint64_t deadline) {
         pthread_cond_wait(condition, &lock);
         return;
     }
-    struct timespec time = {(time_t)(deadline / SECOND), (long)(deadline % SECOND)};
-    pthread_cond_clockwait(condition, &lock, CLOCK_MONOTONIC, &time);
+    /* By the wall clock, as glibc 2.28 has no pthread_cond_clockwait. */
+    struct timespec time;
+    uint64_t now = now_ns();
+    clock_gettime(CLOCK_REALTIME, &time);
+    uint64_t later = (uint64_t)time.tv_nsec + (deadline > now ? deadline - now : 0);
+    time = (struct timespec){time.tv_sec + (time_t)(later / SECOND), (long)(later % SECOND)};
+    pthread_cond_timedwait(condition, &lock, &time);
 }
 
 static CUresult refusal(const struct entry *entry) {
