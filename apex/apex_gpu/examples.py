@@ -7,6 +7,7 @@ EXAMPLES = {
     "apex bench": ["apex bench --json results.json", "apex bench launch --simulate"],
     "apex bench accuracy": ["apex bench accuracy --only launch-bound"],
     "apex bench control": ["apex bench control"],
+    "apex bench endurance": ["apex bench endurance --seconds 3600"],
     "apex bench governor": ["apex bench governor curves.csv --max-slowdown 5 --seeds 5"],
     "apex bench launch": ["apex bench launch --contenders run,observe --rounds 5"],
     "apex bench list": ["apex bench list"],

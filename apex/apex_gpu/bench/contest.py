@@ -5,7 +5,7 @@ import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,15 +60,17 @@ class Contest:
                 team.start(command, program.environment, core, self._plan.record)
 
     def run(self) -> ProgramResult:
-        if steps := self._warm_up():
+        if steps := self.warm_up():
             self.result.framework = self._baseline.descriptions[0]["framework"]
             self.result.steps_per_turn = steps
+            for team in self.teams:
+                team.expect_turns_of(max(self._plan.warm_up, self._plan.seconds))
             self._timed_rounds(steps)
             self._record_outcome()
         dismiss(self.teams)
         return self.result
 
-    def _warm_up(self) -> int | None:
+    def warm_up(self) -> int | None:
         """Returns the steps in a turn, or None if the baseline failed."""
         done, steps, spent = 0, 2, 0.0
         while True:
@@ -81,8 +83,6 @@ class Contest:
                 break
             steps = max(1, min(8 * done, math.ceil((self._plan.warm_up - spent) / step_seconds)))
             steps = max(steps, done // 4)
-        for team in self.teams:
-            team.expect_turns_of(max(spent, self._plan.seconds))
         others = self.teams[1:]
         ask_together((team for team in others if not team.contender.apex), "run", steps=done)
         # APEX judges from what it sees, so it warms up undisturbed.
@@ -137,25 +137,26 @@ class Contest:
     def _record_outcome(self) -> None:
         # Before hashing, which copies the weights to the host.
         for team in (team for team in self.teams if team.is_working):
-            trees, measured = team.trees(), team.measurement
-            measured.peak_host_bytes = sum(tree.memory_bytes("VmHWM") for tree in trees)
-            measured.private_host_bytes = sum(
-                tree.memory_bytes("RssAnon", "RssShmem") for tree in trees
-            )
+            measured = team.measurement
+            measured.peak_host_bytes = sum(tree.memory_bytes("VmHWM") for tree in team.trees())
+            measured.private_host_bytes = team.private_bytes()
         for team, replies in ask_together(self.teams, "digest", weights=True):
             team.measurement.digest = "+".join(sorted({reply["digest"] for reply in replies}))
             team.measurement.finite = all(reply["finite"] for reply in replies)
             team.measurement.steps = replies[0]["steps"]
 
 
-@contextmanager
 def ready_contests(
     programs: Sequence[Program], contenders: Sequence[Contender], space: Workspace, plan: Schedule
-) -> Iterator[list[Contest]]:
+) -> AbstractContextManager[Sequence[Contest]]:
     if plan.record:
         plan.record.mkdir(parents=True, exist_ok=True)
+    return started([Contest(program, contenders, space, plan) for program in programs])
+
+
+@contextmanager
+def started(contests: Sequence[Contest]) -> Iterator[Sequence[Contest]]:
     with killed_afterwards() as teams:
-        contests = [Contest(program, contenders, space, plan) for program in programs]
         for contest in contests:
             teams += contest.teams
             contest.start()

@@ -13,6 +13,7 @@ from apex_gpu.bench.accuracy import measure_accuracy
 from apex_gpu.bench.catalog import Program
 from apex_gpu.bench.contenders import Contender
 from apex_gpu.bench.contest import Schedule
+from apex_gpu.bench.endurance import endurance_lines, measure_endurance
 from apex_gpu.bench.launch import measure_launches
 from apex_gpu.bench.machine import this_machine
 from apex_gpu.bench.memory.catalog import MemoryProgram
@@ -29,6 +30,7 @@ from apex_gpu.job.environment import with_simulator
 from apex_gpu.text import printable
 
 FORMAT_VERSION = 1
+REHEARSAL = "REHEARSAL on the CPU at tiny sizes: these figures mean nothing"
 
 
 def show(lines: Iterable[str]) -> None:
@@ -75,8 +77,7 @@ class Bench:
         plan: Schedule,
         overlap: bool = True,
     ) -> None:
-        if plan.rehearsal:
-            show(["REHEARSAL on the CPU at tiny sizes: these figures mean nothing"])
+        show([REHEARSAL] * plan.rehearsal)
         results: list[ProgramResult] = []
         for result in run_suite(programs, contenders, self._space, plan, self._machine, overlap):
             results.append(result)
@@ -110,6 +111,22 @@ class Bench:
                 self.failed |= bool(result.error)
                 self._save(accuracy=results)
                 show(accuracy_lines(result))
+
+    def endurance(
+        self, programs: Sequence[Program], contenders: Sequence[Contender], plan: Schedule
+    ) -> None:
+        if unfit := [each for each in programs if not each.builder]:
+            raise ApexError(f"{unfit[0].name} has no steps to repeat")
+        show([REHEARSAL] * plan.rehearsal)
+        runnable, skipped = split_by_need(programs, self._space, plan, self._machine)
+        show(line for each in skipped for line in program_lines(each))
+        if runnable:
+            result = measure_endurance(
+                runnable, contenders, self._space, plan.seconds, plan.rehearsal
+            )
+            self.failed |= result.failed
+            self._save(endurance=asdict(result))
+            show(endurance_lines(result))
 
     def memory(self, programs: Sequence[MemoryProgram], variants: Sequence[Contender]) -> None:
         if not self._machine.gpu or self._machine.simulated:

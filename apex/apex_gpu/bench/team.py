@@ -88,6 +88,9 @@ class Team:
     def trees(self) -> list[ProcessTree]:
         return [ProcessTree(worker.process.pid) for worker in self.workers]
 
+    def private_bytes(self) -> int:
+        return sum(tree.memory_bytes("RssAnon", "RssShmem") for tree in self.trees())
+
     def shim_states(self) -> list[State]:
         pids = {each["pid"] for each in self.descriptions} if self.contender.apex else set()
         return [each.read_state() for each in live_segments() if each.identity.pid in pids]

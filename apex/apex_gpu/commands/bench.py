@@ -16,6 +16,7 @@ LAUNCH_CONTENDERS = "preload,run,always,observe"
 LAUNCH_ROUNDS, LAUNCH_SECONDS = 3, 0.1
 PROGRAM_CONTENDERS = "plain-again,preload,run"
 PROGRAMS = "launch-bound,gpu-bound"
+MIXED_PROGRAMS = "transformer-train,resnet18-train,llama-generate,unet,rl,jax-eager"
 ROUNDS, SECONDS, WARM_UP, TIMEOUT = 5, 0.4, 1.5, 120
 
 json_option = click.option(
@@ -48,6 +49,9 @@ variant_option = click.option(
     multiple=True,
     metavar="'NAME:BASE:VAR=x --option'",
     help="One more contender: BASE with more variables and `apex run` options.",
+)
+rehearse_option = click.option(
+    "--rehearse", is_flag=True, help="Check the programs on the CPU, at tiny sizes."
 )
 simulate_option = click.option("--simulate", is_flag=True, help="Use the simulated GPU.")
 
@@ -146,7 +150,7 @@ def launch(
 )
 @record_option
 @click.option("--overlap/--no-overlap", default=True, help="Start several programs together.")
-@click.option("--rehearse", is_flag=True, help="Check the programs on the CPU, at tiny sizes.")
+@rehearse_option
 @python_option
 def programs(
     only: str,
@@ -199,6 +203,31 @@ def accuracy(
     selection = select_programs(only), select_contenders(contenders)
     with benchmarking(json_path, python=python) as bench:
         bench.accuracy(*selection, Schedule(1, seconds, warm_up=0, record=record))
+
+
+@command.command()
+@click.option("--only", default=MIXED_PROGRAMS, metavar="LIST", help="What runs beside the server.")
+@variant_option
+@click.option("--seconds", default=300.0, type=Seconds(86400), help="Length of the run.")
+@rehearse_option
+@json_option
+@python_option
+def endurance(
+    only: str,
+    variants: tuple[str, ...],
+    seconds: float,
+    rehearse: bool,
+    json_path: Path | None,
+    python: str | None,
+) -> None:
+    """Keep a server and a mix of programs running, and compare bits, memory and latency."""
+    from apex_gpu.bench.catalog import select_programs
+    from apex_gpu.bench.contenders import select_contenders
+    from apex_gpu.bench.contest import Schedule
+
+    selection = select_programs(only), select_contenders("run", variants)
+    with benchmarking(json_path, python=python) as bench:
+        bench.endurance(*selection, Schedule(1, seconds, warm_up=0, rehearsal=rehearse))
 
 
 @command.command()

@@ -1,7 +1,7 @@
 """What a program gives the worker."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 Size = TypeVar("Size")
@@ -27,3 +27,5 @@ class Workload:
     framework: str
     # Runs a function under the framework's profiler: each kernel's name and seconds.
     profile: Callable[[Callable[[], None]], list[tuple[str, float]]] | None = None
+    latencies: list[float] = field(default_factory=list)  # a server adds each request's seconds
+    close: Callable[[], None] = lambda: None

@@ -44,6 +44,11 @@ class Worker:
         assert self.workload.profile
         return {"kernels": self.workload.profile(lambda: self._advance(steps))}
 
+    def take_latencies(self) -> dict[str, Any]:
+        seconds = self.workload.latencies.copy()
+        self.workload.latencies.clear()
+        return {"seconds": seconds}
+
     def digest(self, weights: bool) -> dict[str, Any]:
         digest, finite = hashlib.sha256(), True
         for tensor in [self.output, *(self.workload.weights() if weights else [])]:
@@ -77,6 +82,7 @@ def main(builder: str, settings: str) -> None:
     for line in sys.stdin:
         method, arguments = json.loads(line)
         print(json.dumps(getattr(worker, method)(**arguments)), file=replies)
+    worker.workload.close()
 
 
 if __name__ == "__main__":
