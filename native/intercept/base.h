@@ -19,6 +19,11 @@
 /* Link-time optimisation cannot see references from stubs.S. */
 #define USED_BY_STUBS __attribute__((used))
 #define OWN_LINE __attribute__((aligned(128)))
+/* For small statics written at every call, or for every queued operation. Apart from each other and
+ * from the rest, they never make one core wait for the other's cache. One variable in each
+ * section is also OWN_LINE, which aligns the section. */
+#define CALLERS_WRITE __attribute__((section("apex_callers")))
+#define SUBMITTER_WRITES __attribute__((section("apex_submitter")))
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 /* For values that other threads read without a lock, and that order nothing else. */

@@ -8,7 +8,7 @@
 #include "pool_plan.h"
 
 #define APEX_MAGIC 0x58455041
-#define APEX_LAYOUT_VERSION 1
+#define APEX_LAYOUT_VERSION 2
 #define APEX_RING_RECORDS 32768
 #define APEX_MAX_NAMES 8192
 #define APEX_NAME_BYTES 1048576
@@ -145,7 +145,6 @@ struct apex_identity {
 struct apex_counters {
     uint64_t launches;
     uint64_t launches_deferred;
-    uint64_t launches_batched;
     uint64_t graph_launches;
     uint64_t blas_calls;
     uint64_t blas_deferred;
@@ -187,6 +186,7 @@ struct apex_counters {
     uint64_t oom_live_bytes;
     uint64_t oom_free_bytes;
     uint64_t oom_tensor_bytes;
+    uint64_t launches_batched;  /* the submit thread writes from here, away from `launches` */
     uint64_t launches_examined; /* by `reorder`, in batches and in the program's graphs */
     uint64_t launches_resolved; /* those of them that were not barriers */
     uint64_t launches_reordered;
@@ -210,10 +210,10 @@ struct apex_segment {
     uint64_t operations_queued;
     uint64_t records_written; /* record n is in ring[n % APEX_RING_RECORDS] until overwritten */
     uint64_t name_count;
-    uint8_t submitter_padding[64];
+    uint8_t submitter_padding[128];
     uint64_t operations_submitted;
     uint64_t oldest_queued_ticks; /* when the operation being submitted was queued */
-    uint8_t thread_padding[64];
+    uint8_t thread_padding[128];
     struct apex_thread threads[APEX_MAX_THREADS];
     struct apex_name names[APEX_MAX_NAMES];
     struct apex_record ring[APEX_RING_RECORDS];

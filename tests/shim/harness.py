@@ -41,6 +41,7 @@ LINKS = {
     "no_driver": ["liblayer1.so", "liblayer2.so"],
     "early": ["libearly.so", DRIVER],
     "blas": ["libcublas.so.13", "libcublasLt.so.13", "libcudart.so.13", "libcupti.so.13", DRIVER],
+    "traffic": ["libcublas.so.13", "libcublasLt.so.13", "libcudart.so.13", DRIVER],
 }
 MODES = {
     "plain": {},

@@ -40,10 +40,10 @@ struct backlog {
     uint64_t ends[LONG_LENGTH + PREFIX];
 };
 
-static struct spinlock cache_lock;
-static struct map starts;
-static size_t node_count, launches_to_skip;
-static uint64_t credit, streams_destroyed, next_pause;
+static struct spinlock cache_lock SUBMITTER_WRITES OWN_LINE;
+static struct map starts SUBMITTER_WRITES;
+static size_t launches_to_skip SUBMITTER_WRITES, node_count;
+static uint64_t credit SUBMITTER_WRITES, streams_destroyed, next_pause;
 
 void batch_note_stream_destroyed(void) { ADD(streams_destroyed, 1); }
 

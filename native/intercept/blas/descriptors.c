@@ -20,7 +20,7 @@ static struct retired {
     word descriptor;
     uint64_t last_use;
 } retired[MAX_RETIRED];
-static size_t next_retired;
+static size_t next_retired CALLERS_WRITE;
 
 int on_descriptor_create(struct entry *entry, word *args) {
     enum { ARG_SCALE_TYPE = 2 };

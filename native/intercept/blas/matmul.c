@@ -41,7 +41,7 @@ struct queued_matmul {
     struct matmul_copy copy;
 };
 
-static uint32_t launches_seen; /* by whichever thread is submitting */
+static uint32_t launches_seen SUBMITTER_WRITES; /* by whichever thread is submitting */
 
 static void note_kernel(struct matmul_trial *trial, void *kernel) {
     if (trial->kernel_count < MAX_KERNELS)

@@ -9,11 +9,11 @@
 
 enum { MAX_CALLS_REMEMBERED = 1 << 16, SPARE_OBJECTS = 32, WIDEST_ALIGNMENT = 256 };
 
-static struct map objects, calls;
-static uint64_t last_use, generation;
+static struct map objects CALLERS_WRITE, calls;
+static uint64_t last_use CALLERS_WRITE, generation;
 /* Frameworks make and destroy several descriptors for each matrix call. */
-static struct blas_object *spares[SPARE_OBJECTS];
-static size_t spare_count;
+static struct blas_object *spares[SPARE_OBJECTS] OWN_LINE;
+static size_t spare_count CALLERS_WRITE;
 
 char blas_subject_of(const struct entry *entry) {
     return entry->function->signature[entry->function->arity + 1];

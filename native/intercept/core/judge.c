@@ -47,14 +47,15 @@ static struct {
 
 static struct window {
     uint64_t start, idle, operations, deferred, drains, work, blocked, saved, lost;
-} window;
-static uint64_t window_number = 1, deadline = UINT64_MAX, last_call, operations_ever;
+} window CALLERS_WRITE;
+static uint64_t window_number CALLERS_WRITE = 1, deadline CALLERS_WRITE = UINT64_MAX;
+static uint64_t last_call CALLERS_WRITE, operations_ever;
 
 /* The queue that there would have been. */
 static struct {
     uint64_t backlog, run;
     CUstream stream;
-} model;
+} model CALLERS_WRITE;
 
 static struct {
     double time, operations, drains, work, blocked;

@@ -6,7 +6,7 @@
 
 enum { SPIN_ROUNDS = 2000, YIELD_ROUNDS = 20000, NAP_MICROSECONDS = 50 };
 
-struct spinlock state_lock OWN_LINE;
+struct spinlock state_lock CALLERS_WRITE OWN_LINE;
 
 void back_off(unsigned *rounds) {
     if (*rounds >= SPIN_ROUNDS + YIELD_ROUNDS)

@@ -15,7 +15,7 @@
 #include "driver/contexts.h"
 #include "driver/driver.h"
 
-enum { LINE = 64, PREFETCH_DISTANCE = 1024, READ_AHEAD = 256 };
+enum { LINE = 64, PREFETCH_DISTANCE = 1024, READ_AHEAD = 256, USUAL_OPERATION_BYTES = 320 };
 /* Under lag, the time that the submit thread gets before a waiter does its work. */
 enum { LAG_GRACE_MICROSECONDS = 20000 };
 
@@ -66,7 +66,12 @@ bool queue_is_pending(uint64_t position) {
     return position + QUEUE_BYTES > PEEK(producer.free_until) && position > queue_head();
 }
 
-void queue_expect_commit(void) { prefetch_for_write(&published.tail); }
+void queue_expect_commit(void) {
+    prefetch_for_write(&published.tail);
+    /* The submitter's core reads ahead of it, and so takes back lines that the last commit got. */
+    for (size_t offset = 0; offset < USUAL_OPERATION_BYTES; offset += LINE)
+        prefetch_for_write(queue_operation_at(self.last_queued + offset));
+}
 
 struct lane queue_lane(void) { return producer.lane; }
 bool queue_has_stream_work(void) { return queue_is_pending(producer.stream_work_end); }

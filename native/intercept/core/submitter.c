@@ -20,7 +20,7 @@ static bool is_crowded;
 /* Compares the CPU time it got with the time it was awake. Waits inside the driver cost CPU time
  * too, so it must also have been preempted. */
 static void check_crowding(uint64_t now, uint64_t asleep) {
-    static uint64_t since, slept, cpu_before;
+    static uint64_t since, slept SUBMITTER_WRITES, cpu_before;
     static long preemptions_before;
     static unsigned crowded_samples;
     slept += asleep;

@@ -7,7 +7,7 @@
 
 enum { MAX_NAME_LENGTH = 4096, PREFETCH_RECORDS = 8 };
 
-static uint64_t records_written;
+static uint64_t records_written CALLERS_WRITE;
 static uint32_t name_count = 1, name_bytes_used;
 static struct map names_by_hash;
 

@@ -21,7 +21,7 @@ struct event {
 };
 
 static struct map events;
-static uint64_t last_use;
+static uint64_t last_use CALLERS_WRITE;
 
 CUcontext event_context(CUevent handle) {
     const struct event *event = map_object(&events, handle);

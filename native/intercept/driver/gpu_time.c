@@ -39,7 +39,7 @@ static struct sampler {
 } samplers[MAX_CONTEXTS];
 
 static bool is_stopped;
-static struct spinlock sampling;
+static struct spinlock sampling SUBMITTER_WRITES;
 
 static __thread struct {
     uint32_t launches, interval;
@@ -171,7 +171,7 @@ static bool describe(struct entry *entry, const word *args, struct apex_record *
 }
 
 static COLD int call_and_maybe_sample(struct entry *entry, const word *args) {
-    static uint64_t launches_seen;
+    static uint64_t launches_seen SUBMITTER_WRITES;
     bool has_begun = ADD(launches_seen, pace.launches) >= FIRST_SAMPLED_LAUNCH;
     choose_next_sample();
     struct apex_record record;

@@ -12,7 +12,8 @@
 enum { MAX_REMEMBERED = 1 << 19 };
 
 static struct map kernels, families, remembered;
-static uint64_t version = 1, states_made, last_change, forgotten_at;
+static uint64_t version = 1, states_made, forgotten_at;
+static uint64_t last_change CALLERS_WRITE;
 static unsigned changes_under_way;
 static bool changes_overlapped;
 

@@ -1,0 +1,61 @@
+"""A launch stalls on each cache line that it has to take from the submit thread's core."""
+
+import re
+import subprocess
+from bisect import bisect
+from collections import defaultdict, namedtuple
+
+from shim.harness import LIBRARIES, Runner
+
+ROUNDS, LINE = 1000, 128
+OFTEN = ROUNDS // 2
+SECTIONS = "apex_callers", "apex_submitter"
+
+Symbol = namedtuple("Symbol", "start size section name")
+Use = namedtuple("Use", "offset symbol reads writes")  # the last two: sets of threads
+
+
+def symbols_of(shim):
+    table = subprocess.check_output(["objdump", "--syms", shim], text=True)
+    rows = re.findall(r"^(\w+) .{6}O (\S+)\s+(\w+)\s+(?:\.hidden )?(\S+)$", table, re.MULTILINE)
+    return sorted(Symbol(int(start, 16), int(size, 16), at, name) for start, at, size, name in rows)
+
+
+def frequent_uses(build_named, sim_env):
+    shim, run = build_named("tsan").shim, Runner(build_named("shipped"), sim_env)
+    headers = subprocess.check_output(["objdump", "--private-headers", shim], text=True)
+    [runtime] = re.findall(r"libtsan\S+", headers)
+    arguments = ["-shared", f"-Wl,-soname,{runtime}", LIBRARIES / "access_counter.c"]
+    counter = run.build._compile("libaccess_counter.so", arguments)
+    output = run("traffic.steps", ROUNDS, LD_PRELOAD=f"{shim} {counter}").stdout
+    symbols = symbols_of(shim)
+    for line in re.findall(r"^word (.*)", output, re.MULTILINE):
+        offset, *counts = map(int, line.split())
+        symbol = symbols[bisect([each.start for each in symbols], offset) - 1]
+        reads, writes = ({t for t in (0, 1) if counts[2 * t + kind] > OFTEN} for kind in (0, 1))
+        if (reads or writes) and offset < symbol.start + symbol.size:
+            yield Use(offset, symbol, reads, writes)
+
+
+def test_the_threads_share_a_line_only_for_what_passes_between_them(build_named, sim_env):
+    lines = defaultdict(list)
+    for use in frequent_uses(build_named, sim_env):
+        lines[use.offset // LINE].append(use)
+    written = [use for line in lines.values() for use in line if use.writes]
+    assert {thread for use in written for thread in use.writes} == {0, 1}
+
+    # Elsewhere, a variable's neighbours are the linker's choice.
+    misplaced = {
+        use.symbol.name
+        for use in written
+        if (use.symbol.start % LINE or use.symbol.size % LINE)
+        and use.symbol.name != "segment_space"
+        and {use.symbol.section} != {SECTIONS[thread] for thread in use.writes}
+    }
+    falsely_shared = {
+        f"{use.symbol.name}+{use.offset - use.symbol.start} with {other.symbol.name}"
+        for use in written
+        for other in lines[use.offset // LINE]
+        if (other.reads | other.writes) - use.reads - use.writes
+    }
+    assert (misplaced, falsely_shared) == (set(), set())
