@@ -52,10 +52,12 @@ static void note_held(struct link *link, const CUDA_KERNEL_NODE_PARAMS *node) {
 void chain_destroy(struct chain *chain) {
     if (!chain)
         return;
+    CUstreamCaptureMode mode = capture_mode_exchange(CU_STREAM_CAPTURE_MODE_RELAXED);
     if (chain->executable)
         driver.cuGraphExecDestroy(chain->executable);
     if (chain->graph)
         driver.cuGraphDestroy(chain->graph);
+    capture_mode_exchange(mode);
     free(chain);
 }
 
@@ -85,8 +87,11 @@ struct chain *chain_build_branched(struct queued_launch *const *launches, size_t
         result = driver.cuGraphAddKernelNode_v2(&link->node, chain->graph, needs ? needed : NULL,
                                                 needs, &node);
     }
-    if (result == CUDA_SUCCESS &&
-        driver.cuGraphInstantiateWithFlags(&chain->executable, chain->graph, 0) == CUDA_SUCCESS)
+    CUstreamCaptureMode mode = capture_mode_exchange(CU_STREAM_CAPTURE_MODE_RELAXED);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuGraphInstantiateWithFlags(&chain->executable, chain->graph, 0);
+    capture_mode_exchange(mode);
+    if (result == CUDA_SUCCESS)
         return chain;
     chain_destroy(chain);
     return NULL;

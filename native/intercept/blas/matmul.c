@@ -116,7 +116,10 @@ void matmul_note_queued_call(const struct entry *entry) {
 static int run_matmul(struct operation *operation) {
     const struct queued_matmul *queued = (struct queued_matmul *)operation;
     launches_seen = 0;
+    /* The program made this call before any capture that has begun since. */
+    CUstreamCaptureMode mode = capture_mode_exchange(CU_STREAM_CAPTURE_MODE_RELAXED);
     int status = call_real(operation->entry, queued->copy.args);
+    capture_mode_exchange(mode);
     if (unlikely(launches_seen != queued->launch_count) && !self.holds_lock) {
         uint64_t correction = (uint64_t)launches_seen - queued->launch_count;
         lock();

@@ -120,6 +120,10 @@ int on_barrier(struct entry *entry, word *args) {
     return call_barrier(entry, args, ORDER(AFTER_EVERYTHING));
 }
 
+int on_context_work(struct entry *entry, word *args) {
+    return call_barrier(entry, args, ORDER(AFTER_CONTEXT));
+}
+
 int on_stream_work(struct entry *entry, word *args) {
     return call_barrier(entry, args, ORDER(AFTER_STREAM, stream_of(entry, args)));
 }

@@ -101,7 +101,8 @@ void step_aside(enum apex_feature feature, enum apex_reason reason, const char *
     if (reason == APEX_PROFILER || reason == APEX_DEBUGGER || reason == APEX_SWITCHED_OFF)
         turn_off(APEX_HOST, reason, detail);
     unlock();
-    if (!self.is_submitting && !is_about_memory(feature))
+    /* Without `batch`, what is queued is merely submitted singly. */
+    if (!self.is_submitting && !is_about_memory(feature) && feature != APEX_BATCH)
         queue_wait(queue_tail());
     if ((feature == APEX_SUBMIT || feature == APEX_POOL) && has_stepped_aside(APEX_POOL))
         keeper_empty_pool(reason == APEX_BYPASSED || reason == APEX_SHARED_MEMORY ||

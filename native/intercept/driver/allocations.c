@@ -214,10 +214,13 @@ int on_alloc_pitch(struct entry *entry, word *args) {
     return finish_allocation(&call, args, (struct block){.bytes = row * args[ARG_HEIGHT]});
 }
 
-/* A free waits for the work of the context that owns the memory. */
-static struct order order_of_free(const struct entry *entry, const word *args, CUcontext owner) {
+/* A free waits for the work of the context that owns the memory. Stream-ordered memory has none. */
+static struct order order_of_free(const struct entry *entry, const word *args, CUcontext owner,
+                                  bool is_known) {
     if (is_stream_ordered(entry))
         return ORDER(AFTER_STREAM, stream_of(entry, args));
+    if (!args[0] || (is_known && !owner))
+        return ORDER(AFTER_NOTHING);
     return owner && owner == current_context() ? ORDER(AFTER_CONTEXT, owner)
                                                : ORDER(AFTER_EVERYTHING);
 }
@@ -269,8 +272,8 @@ static __attribute__((noinline)) int free_really(struct call *begun, word *args,
     union screened_copy unused;
     if (!bytes)
         screen_arguments(begun->entry, args, &unused);
-    struct call call =
-        state_change_begin(begun->entry, args, order_of_free(begun->entry, args, freed.context));
+    struct call call = state_change_begin(begun->entry, args,
+                                          order_of_free(begun->entry, args, freed.context, bytes));
     call.start = begun->start;
     call.is_pooled = begun->is_pooled;
     if (call.result != CUDA_SUCCESS && freed.bytes)
@@ -330,13 +333,17 @@ int on_release(struct entry *entry, word *args) {
     lock();
     size_t bytes = size_forget(BY_HANDLE, args[0]);
     unlock();
-    struct call call = state_change_begin(entry, args, ORDER(AFTER_CONTEXT));
+    /* Memory that queued work can use is mapped, and a mapping keeps it. */
+    struct call call = state_change_begin(entry, args, ORDER(AFTER_NOTHING));
     record_free(&call, args[0], bytes);
     return state_change_end(&call);
 }
 
-int on_unmap(struct entry *entry, word *args) {
-    struct call call = state_change_begin(entry, args, ORDER(AFTER_CONTEXT));
+static int unmap(struct entry *entry, const word *args, struct order order) {
+    struct call call = state_change_begin(entry, args, order);
     ranges_forget();
     return state_change_end(&call);
 }
+
+int on_unmap(struct entry *entry, word *args) { return unmap(entry, args, ORDER(AFTER_CONTEXT)); }
+int on_trim(struct entry *entry, word *args) { return unmap(entry, args, ORDER(AFTER_NOTHING)); }

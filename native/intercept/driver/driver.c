@@ -69,3 +69,9 @@ word current_context_id(void) {
     unsigned long long id = 0;
     return likely(driver.cuCtxGetId) && driver.cuCtxGetId(NULL, &id) == CUDA_SUCCESS ? id + 1 : 0;
 }
+
+CUstreamCaptureMode capture_mode_exchange(CUstreamCaptureMode mode) {
+    if (likely(driver.cuThreadExchangeStreamCaptureMode))
+        driver.cuThreadExchangeStreamCaptureMode(&mode);
+    return mode;
+}

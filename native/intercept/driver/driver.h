@@ -59,5 +59,8 @@ bool driver_can_time_kernels(void);
 CUcontext current_context(void);
 /* Unlike a handle, it never comes to mean another context. 0 if there is none. */
 word current_context_id(void);
+/* Returns the thread's former mode. Unless it is relaxed, destroying a graph, freeing memory or
+ * querying an event spoils a capture, even one that another thread has only just begun. */
+CUstreamCaptureMode capture_mode_exchange(CUstreamCaptureMode mode);
 
 #endif

@@ -22,6 +22,7 @@ struct event {
 
 static struct map events;
 static uint64_t last_use CALLERS_WRITE;
+static bool are_in_graphs;
 
 CUcontext event_context(CUevent handle) {
     const struct event *event = map_object(&events, handle);
@@ -29,6 +30,36 @@ CUcontext event_context(CUevent handle) {
 }
 
 uint64_t events_last_use(void) { return last_use; }
+
+static uint64_t last_use_of(CUevent handle) {
+    const struct event *event = map_object(&events, handle);
+    return event ? event->last_use : 0;
+}
+
+static uint64_t last_use_by_attribute(const CUlaunchAttribute *attribute) {
+    if (attribute->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT)
+        return last_use_of(attribute->value.programmaticEvent.event);
+    if (attribute->id == CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT)
+        return last_use_of(attribute->value.launchCompletionEvent.event);
+    /* A newer driver's attribute may name any. */
+    return attribute->id > CU_LAUNCH_ATTRIBUTE_SHARED_MEMORY_MODE ? last_use : 0;
+}
+
+uint64_t events_last_use_by_launch(const CUlaunchConfig *config) {
+    uint64_t position = 0;
+    for (unsigned i = 0; config->attrs && i < config->numAttrs; i++)
+        position = larger(position, last_use_by_attribute(&config->attrs[i]));
+    return position;
+}
+
+uint64_t events_last_use_by_graphs(void) { return PEEK(are_in_graphs) ? last_use : 0; }
+
+void events_note_graph_node(void) { POKE(are_in_graphs, true); }
+
+int on_graph_event_node(struct entry *entry, word *args) {
+    events_note_graph_node();
+    return on_unordered(entry, args);
+}
 
 static bool free_if_in(word value, void *context) {
     struct event *event = as_pointer(value);
@@ -70,6 +101,9 @@ int on_event_create(struct entry *entry, word *args) {
 static int use_on_stream(struct entry *entry, const word *args, word handle, bool is_record) {
     struct lane lane = {current_context(), stream_of(entry, args)};
     bool has_flags = entry->function->arity > 2 && (unsigned)args[2];
+    /* The only flag there is makes a capture keep the call as a node. */
+    if (unlikely(has_flags))
+        events_note_graph_node();
     lock();
     struct event *event = as_pointer(map_get(&events, handle));
     uint64_t generation = captures_generation(), depends_on = event ? event->last_use : 0;
@@ -112,6 +146,11 @@ int on_event_record(struct entry *entry, word *args) {
 }
 int on_event_wait(struct entry *entry, word *args) {
     return use_on_stream(entry, args, args[1], false);
+}
+
+int on_context_event(struct entry *entry, word *args) {
+    return call_barrier(entry, args,
+                        ORDER(AFTER_CONTEXT, as_pointer(args[0]), event_state(args[1]).last_use));
 }
 
 int on_event_destroy(struct entry *entry, word *args) {

@@ -7,6 +7,7 @@
 #include "core/gate.h"
 #include "core/lock.h"
 #include "driver/captures.h"
+#include "driver/events.h"
 
 enum { ARG_FUNCTION = 1, ARG_DATA = 2 };
 
@@ -72,7 +73,12 @@ int on_graph_host_node(struct entry *entry, word *args) {
 int on_graph_node(struct entry *entry, word *args) {
     int result = on_graph_kernel(entry, args);
     const CUgraphNodeParams *node = as_pointer(args[entry->function->arity - 1]);
-    if (result == CUDA_SUCCESS && node->type == CU_GRAPH_NODE_TYPE_HOST)
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (node->type == CU_GRAPH_NODE_TYPE_HOST)
         step_aside(APEX_SUBMIT, APEX_HOST_NODES, "");
+    if (node->type == CU_GRAPH_NODE_TYPE_EVENT_RECORD ||
+        node->type == CU_GRAPH_NODE_TYPE_WAIT_EVENT)
+        events_note_graph_node();
     return result;
 }

@@ -2,9 +2,11 @@
 #include "core/call.h"
 #include "core/lock.h"
 #include "core/trace.h"
+#include "driver/contexts.h"
 #include "driver/driver.h"
 #include "driver/ranges.h"
 #include "driver/streams.h"
+#include "pool/screen.h"
 
 enum { ARG_DESTINATION, ARG_SOURCE, ARG_COUNT };
 
@@ -23,10 +25,19 @@ static void record_inline(const struct call *call, enum apex_record_kind kind, C
     call_record(call, kind, (word)stream, bytes);
 }
 
+/* On the legacy stream, a copy between devices comes after all earlier work on both, and before
+ * all later work. */
+static bool joins_contexts(const struct entry *entry, const word *args, CUstream stream) {
+    return unlikely(contexts_are_several()) && !stream && screen_finds_peer_copy(entry, args);
+}
+
 static int transfer_inline(struct entry *entry, const word *args, enum apex_record_kind kind,
                            size_t bytes) {
     CUstream stream = stream_of(entry, args);
-    struct call call = call_inline(entry, args, ORDER(AFTER_STREAM, stream));
+    struct call call =
+        call_inline(entry, args,
+                    joins_contexts(entry, args, stream) ? ORDER(AFTER_EVERYTHING)
+                                                        : ORDER(AFTER_STREAM, stream));
     lock();
     record_inline(&call, kind, stream, bytes);
     judge_wait(&call);
@@ -84,6 +95,8 @@ int on_memset(struct entry *entry, word *args) {
 }
 
 int on_device_copy(struct entry *entry, word *args) {
+    if (joins_contexts(entry, args, stream_of(entry, args)))
+        return transfer_inline(entry, args, APEX_RECORD_COPY, args[ARG_COUNT]);
     return transfer(entry, args, APEX_RECORD_COPY, args[ARG_COUNT]);
 }
 

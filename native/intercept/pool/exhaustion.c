@@ -31,8 +31,7 @@ static void empty_pool(void) {
     word id = current_context_id();
     /* Another thread may be half-way through a release. */
     arenas_await_users();
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    CUstreamCaptureMode mode = capture_mode_exchange(CU_STREAM_CAPTURE_MODE_RELAXED);
     lock();
     arenas_doom_everything();
     for (size_t i = 0; arena_number(i); i++) {
@@ -40,7 +39,7 @@ static void empty_pool(void) {
         empty_arena(arena_number(i), id);
     }
     unlock();
-    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    capture_mode_exchange(mode);
 }
 
 COLD bool exhaustion_relieve(void) {
@@ -69,6 +68,10 @@ static bool may_repeat(const struct entry *entry) {
     case CLASS_launch_cooperative:
     case CLASS_graph_launch:
     case CLASS_graph_kernel:
+    case CLASS_graph_event_node:
+    case CLASS_attribute_get: /* these three load their kernel on first use */
+    case CLASS_attribute_set:
+    case CLASS_occupancy:
     case CLASS_event_create:
     case CLASS_context_create:
     case CLASS_primary_retain:

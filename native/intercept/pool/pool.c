@@ -186,14 +186,20 @@ int on_memory_info(struct entry *entry, word *args) {
 }
 
 /* A free would have to wait for the other context's work as well. */
-int on_shared_memory(struct entry *entry, word *args) {
+static int share_memory(struct entry *entry, word *args) {
     step_aside(APEX_POOL, APEX_SHARED_MEMORY, entry->function->name);
     return on_unordered(entry, args);
 }
 
+/* Its work is also its primary context's, whereas the queue takes contexts to be independent. */
+int on_green_context(struct entry *entry, word *args) {
+    step_aside(APEX_SUBMIT, APEX_UNUSUAL_CALL, "the program has green contexts");
+    return share_memory(entry, args);
+}
+
 int on_peer_access(struct entry *entry, word *args) {
     step_aside(APEX_COMPRESS, APEX_SHARED_MEMORY, entry->function->name);
-    int result = on_shared_memory(entry, args);
+    int result = share_memory(entry, args);
     if (result == CUDA_SUCCESS)
         compress_open_to_current_device(as_pointer(args[0]));
     return result;

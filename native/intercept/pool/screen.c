@@ -1,5 +1,7 @@
 #include "pool/screen.h"
 
+#include <string.h>
+
 #include "core/call.h"
 #include "core/gate.h"
 #include "core/lock.h"
@@ -15,6 +17,7 @@ enum { MAX_NAMED = 4 };
 struct named {
     CUdeviceptr *addresses[MAX_NAMED];
     size_t count;
+    bool has_others; /* that APEX does not look at, and that may be any context's */
 };
 
 static void name(struct named *named, CUdeviceptr *address) {
@@ -42,8 +45,8 @@ static void find_addresses(const struct entry *entry, word *args, union screened
             NAME_BOTH_ENDS(named, copy->flat, *args);
         else if (*letter == '3' && *args)
             NAME_BOTH_ENDS(named, copy->deep, *args);
-        else if (*letter == '?' && contexts_are_several() && !has_stepped_aside(APEX_POOL))
-            step_aside(APEX_POOL, APEX_SHARED_MEMORY, entry->function->name);
+        else if (*letter == '?')
+            named->has_others = true;
     }
 }
 
@@ -91,6 +94,8 @@ void screen_arguments(const struct entry *entry, word *args, union screened_copy
         return;
     struct named named = {0};
     find_addresses(entry, args, copy, &named);
+    if (named.has_others && contexts_are_several() && !has_stepped_aside(APEX_POOL))
+        step_aside(APEX_POOL, APEX_SHARED_MEMORY, entry->function->name);
     CUcontext context = may_cross ? context_of_call(entry, args) : NULL;
     struct block *blocks[MAX_NAMED];
     lock();
@@ -105,6 +110,24 @@ void screen_arguments(const struct entry *entry, word *args, union screened_copy
             blocks[i]->is_exposed |= is_exposing;
     }
     unlock();
+}
+
+bool screen_finds_peer_copy(const struct entry *entry, const word *args) {
+    word own_args[sizeof entry->function->addresses];
+    memcpy(own_args, args, strlen(entry->function->addresses) * sizeof *args);
+    union screened_copy copy;
+    struct named named = {0};
+    find_addresses(entry, own_args, &copy, &named);
+    CUcontext context = current_context();
+    size_t ends = 0, foreign_ends = 0;
+    lock();
+    for (size_t i = 0; i < named.count; i++) {
+        const struct block *block = block_containing(*named.addresses[i]);
+        ends += block != NULL;
+        foreign_ends += block && block->context != context;
+    }
+    unlock();
+    return named.has_others || (ends > 1 && foreign_ends);
 }
 
 int on_pointer_query(struct entry *entry, word *args) { return on_read(entry, args); }

@@ -153,6 +153,11 @@ API(cuCtxCreate_v4, 12050,
     (CUcontext * context, CUctxCreateParams *options, unsigned flags, CUdevice device),
     create(context, flags, device,
            options && (options->numExecAffinityParams || options->cigParams)))
+/* A simulated device cannot be split. */
+API(cuGreenCtxCreate, 12040,
+    (CUgreenCtx * context, CUdevResourceDesc resources, CUdevice device, unsigned flags),
+    context && resources && flags && !device_check(device) ? CUDA_ERROR_NOT_SUPPORTED
+                                                           : CUDA_ERROR_INVALID_VALUE)
 API(cuCtxDestroy, 2000, (CUcontext context), destroy(context))
 API(cuCtxDestroy_v2, 4000, (CUcontext context), destroy(context))
 API(cuCtxPushCurrent, 2000, (CUcontext context), push(context))

@@ -29,7 +29,7 @@ struct CUctx_st {
     size_t limits[CU_LIMIT_PERSISTING_L2_CACHE_SIZE + 1];
 };
 
-/* A point in a stream's work or, for an interprocess event, in a shared counter. */
+/* A point in a stream's work or, between processes, in a shared counter. */
 struct mark {
     CUstream stream;
     uint64_t *counter;

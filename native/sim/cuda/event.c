@@ -108,7 +108,7 @@ CUresult cuIpcOpenEventHandle(CUevent *event, CUipcEventHandle handle) {
 }
 
 void event_complete(const struct operation *record) {
-    if (record->sync.event->record_id == record->sync.id)
+    if (record->sync.event && record->sync.event->record_id == record->sync.id)
         record->sync.event->time = now_ns();
     struct mark mark = record->sync.mark;
     if (mark.counter && !mark_reached(mark))

@@ -229,6 +229,7 @@ CUresult cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph,
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
     ENTER(cuGraphExecDestroy, 10000);
     REQUIRE_VALUE(pool_find(&executables, executable));
+    TRY(capture_forbid_unsafe_call());
     for (size_t i = 0; i < executable->count; i++) {
         operation_clear(&executable->steps[i].operation);
         free(executable->steps[i].dependents);

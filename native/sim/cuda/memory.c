@@ -122,7 +122,7 @@ static CUresult allocate_now(CUdeviceptr *address, size_t size, enum memory_kind
     return reserve(address, allocation);
 }
 
-/* Like the real driver's, it waits for all of the context's work. */
+/* Like the real driver's, it waits for all the work of the context that owns the memory. */
 static CUresult free_now(CUdeviceptr address, unsigned kinds, CUresult otherwise) {
     CUcontext context;
     TRY(context_current(&context));
@@ -133,7 +133,7 @@ static CUresult free_now(CUdeviceptr address, unsigned kinds, CUresult otherwise
             otherwise);
     call_costs(is_small_block(allocation) && small_blocks > 1 ? SMALL_BLOCK_COST : FREE_COST);
     allocation->freed = true;
-    CUresult result = engine_finish(allocation->context ? allocation->context : context);
+    CUresult result = allocation->context ? engine_finish(allocation->context) : CUDA_SUCCESS;
     memory_release(address);
     return result;
 }
@@ -236,6 +236,15 @@ STREAM_API(cuMemAllocAsync, _ptsz, 11020, (CUdeviceptr * address, size_t size, C
            allocate_in_stream(address, size, STREAM(stream)))
 STREAM_API(cuMemFreeAsync, _ptsz, 11020, (CUdeviceptr address, CUstream stream),
            free_in_stream(address, STREAM(stream)))
+
+/* Nothing but the simulator writes to its memory, so there is never anything to flush. */
+CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target,
+                                    CUflushGPUDirectRDMAWritesScope scope) {
+    ENTER(cuFlushGPUDirectRDMAWrites, 11030);
+    CUcontext context;
+    REQUIRE_VALUE(target == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX && scope);
+    return context_current(&context);
+}
 
 CUresult cuMemGetInfo_v2(size_t *available, size_t *total) {
     ENTER(cuMemGetInfo_v2, 3020);

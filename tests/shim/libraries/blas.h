@@ -14,6 +14,8 @@ enum { MATMUL_POINTER_MODE = 2, MATMUL_TRANSPOSE_A = 3, MATMUL_BIAS = 8, LAYOUT_
 enum { OPERATION_THAT_WAITS = 2 };
 /* With this, it takes two kernels, and the first leaves its result in the workspace. */
 enum { OPERATION_THAT_SPLITS = 3 };
+/* With this, it first asks whether an event of its own is complete. */
+enum { OPERATION_THAT_ASKS = 4 };
 enum { MATMUL_EPILOGUE = 7, LAYOUT_BATCH_MODE = 8, LAST_ATTRIBUTE = 38 };
 
 typedef struct handle *handle;

@@ -5,6 +5,7 @@ struct handle {
     int major;
     CUkernel kernel;
     CUstream stream;
+    CUevent event;
     size_t workspace;
     void *given_workspace;
     CUdeviceptr default_workspace;
@@ -94,6 +95,9 @@ int cublasGemmEx(handle blas, int operation_a, int operation_b, int m, int n, in
         return INVALID_VALUE;
     if (m * n * k != 1 || operation_b || type_a || type_b || type_c || algorithm != -1)
         return NOT_SUPPORTED;
+    if (operation_a == OPERATION_THAT_ASKS &&
+        ((!blas->event && cuEventCreate(&blas->event, 0)) || cuEventQuery(blas->event)))
+        return EXECUTION_FAILED;
     if (operation_a == OPERATION_THAT_SPLITS)
         a = product_in_workspace(blas, a, b);
     float offset = (float)(blas->math_mode + blas->offset + (int)blas->workspace);

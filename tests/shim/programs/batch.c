@@ -154,6 +154,20 @@ CASE(graphs_go_with_their_context, "APEX_LAG_US=1") {
     }
 }
 
+CASE(dropping_graphs_spoils_no_capture, "APEX_LAG_US=1") {
+    struct gpu gpu = open_gpu(0);
+    CUmodule unused;
+    CUgraph graph;
+    OK(cuModuleLoadData(&unused, kernels_text()));
+    until_batched(&gpu, steps);
+    OK(cuStreamBeginCapture(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(cuModuleUnload(unused));
+    OK(launch_empty(&gpu));
+    OK(cuStreamEndCapture(gpu.stream, &graph));
+    EQUAL(apexSimulatorCalls("cuGraphExecDestroy"),
+          apexSimulatorCalls("cuGraphInstantiateWithFlags"));
+}
+
 static void until_refused(void) {
     struct gpu gpu = open_gpu(0);
     while (is_batching() && feature_reason(APEX_BATCH) != APEX_GRAPH_REFUSED) {

@@ -201,6 +201,36 @@ CASE(a_capture_gets_the_kernels) {
     show();
 }
 
+static void capture_while_releasing(void *other) {
+    CUstream stream = ((struct gpu *)other)->stream;
+    CUgraph graph;
+    OK(cuCtxSetCurrent(gpu.context));
+    OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    release(&gpu);
+    while (COUNTER(operations_submitted) < COUNTER(operations_queued))
+        usleep(100);
+    OK(cuStreamEndCapture(stream, &graph));
+}
+
+static int multiply_and_ask(void) {
+    return cublasSgemm_v2(blas, OPERATION_THAT_ASKS, 0, 1, 1, 1, &(float){2}, a, 1, a, 1,
+                          &(float){2}, c, 1);
+}
+
+CASE(a_queued_call_spoils_no_later_capture, "APEX_SIM_QUEUE_DEPTH=4") {
+    struct gpu other = open_gpu(0);
+    open_blas();
+    OK(multiply_and_ask());
+    OK(multiply_and_ask());
+    block_stream(&gpu);
+    /* Only the shim can take more launches than the driver's queue holds. */
+    for (int i = 0; own_segment() && i < HELD_LAUNCHES; i++)
+        DEFERRED(step(&gpu));
+    BLAS_DEFERRED(multiply_and_ask());
+    in_thread(capture_while_releasing, &other);
+    show();
+}
+
 static void use_handle_from_thread(void *mode) {
     OK(cuCtxSetCurrent(gpu.context));
     OK(cublasSetMathMode(blas, *(int *)mode));

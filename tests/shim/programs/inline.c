@@ -1,5 +1,6 @@
 /* What must never be deferred, and the reason that the shim gives. */
 #include <semaphore.h>
+#include <sys/mman.h>
 #include <sys/ptrace.h>
 
 #include "gpu.h"
@@ -43,6 +44,17 @@ CASE(a_late_profiler) {
     OK(subscribe());
     DRAINED();
     INLINE(APEX_PROFILER, step(&gpu));
+    verify(&gpu);
+}
+
+CASE(green_contexts) {
+    struct gpu gpu = open_gpu(0);
+    CUgreenCtx green;
+    hold_work(&gpu);
+    EQUAL(cuGreenCtxCreate(&green, (CUdevResourceDesc)&gpu, 0, CU_GREEN_CTX_DEFAULT_STREAM),
+          CUDA_ERROR_NOT_SUPPORTED);
+    DRAINED();
+    INLINE(APEX_UNUSUAL_CALL, step(&gpu));
     verify(&gpu);
 }
 
@@ -203,4 +215,58 @@ CASE(another_process_waits_on_an_event) {
     wait_for_success(child);
     release(&gpu);
     verify(&gpu);
+}
+
+struct timeline {
+    uint64_t value;
+    uint32_t word;
+};
+
+/* The other side of the semaphore, as a graphics process would be: it makes no CUDA call. */
+static void answer_signals(struct timeline *timeline, uint64_t rounds) {
+    for (uint64_t value = 1; value < 2 * rounds; value += 2) {
+        while (__atomic_load_n(&timeline->value, __ATOMIC_ACQUIRE) != value)
+            usleep(100);
+        timeline->word ^= (uint32_t)value;
+        __atomic_store_n(&timeline->value, value + 1, __ATOMIC_RELEASE);
+    }
+    _exit(0);
+}
+
+CASE(another_process_takes_turns_by_an_external_semaphore) {
+    enum { ROUNDS = 3 };
+    int file = memfd_create("timeline", 0);
+    OK(ftruncate(file, sizeof(struct timeline)));
+    struct timeline *timeline =
+        mmap(NULL, sizeof *timeline, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(60);
+        answer_signals(timeline, ROUNDS);
+    }
+    struct gpu gpu = open_gpu(0);
+    CUexternalSemaphore semaphore;
+    OK(cuImportExternalSemaphore(
+        &semaphore,
+        &(CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC){
+            CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_TIMELINE_SEMAPHORE_FD, .handle.fd = file}));
+    OK(cuMemHostRegister(timeline, sizeof *timeline, CU_MEMHOSTREGISTER_DEVICEMAP));
+    OK(launch_empty(&gpu));
+    gpu.word = &timeline->word;
+    gpu.expected = 0;
+    for (uint64_t value = 1; value < 2 * ROUNDS; value += 2) {
+        CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS signal = {.params.fence.value = value};
+        CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS wait = {.params.fence.value = value + 1};
+        hold_work(&gpu);
+        NOT_QUEUED(cuSignalExternalSemaphoresAsync(&semaphore, &signal, 1, gpu.stream));
+        DRAINED();
+        DEFERRED(launch_empty(&gpu));
+        NOT_QUEUED(cuWaitExternalSemaphoresAsync(&semaphore, &wait, 1, gpu.stream));
+        DRAINED();
+        gpu.expected ^= (uint32_t)value;
+    }
+    hold_work(&gpu);
+    verify(&gpu);
+    wait_for_success(child);
+    OK(cuDestroyExternalSemaphore(semaphore));
 }

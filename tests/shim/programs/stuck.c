@@ -98,6 +98,46 @@ static void capture_and_replay(struct pair *pair) {
     OK(cuGraphLaunch(executable, pair->free.stream));
 }
 
+static void launch_with_attributes(struct pair *pair) {
+    CUlaunchAttribute domain = {.id = CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN};
+    CUlaunchConfig config = {1, 1, 1, 1, 1, 1, 0, pair->free.stream, &domain, 1};
+    OK(cuLaunchKernelEx(&config, pair->free.step, next_step(&pair->free), NULL));
+}
+
+static void record_context(struct pair *pair) {
+    CUevent event;
+    OK(cuEventCreate(&event, 0));
+    OK(cuCtxRecordEvent(pair->free.context, event));
+    OK(cuCtxResetPersistingL2Cache());
+}
+
+/* What a communication library's proxy thread does while its kernel waits for it. */
+static void serve_as_proxy(struct pair *pair) {
+    enum { PAGE = 2 << 20 };
+    const CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED,
+                                            .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    CUmemGenericAllocationHandle memory;
+    CUdeviceptr address;
+    OK(cuFlushGPUDirectRDMAWrites(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                                  CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER));
+    OK(cuMemCreate(&memory, PAGE, &properties, 0));
+    OK(cuMemRelease(memory));
+    OK(cuMemAddressReserve(&address, PAGE, 0, 0, 0));
+    OK(cuMemAddressFree(address, PAGE));
+    OK(cuMemAllocAsync(&address, 4, pair->free.stream));
+    OK(cuMemFree(address));
+    OK(cuMemFree(0));
+    OK(cuStreamSetAttribute(pair->free.stream, CU_STREAM_ATTRIBUTE_PRIORITY,
+                            &(CUstreamAttrValue){}));
+}
+
+CASE(a_proxy_thread_serves_the_kernel, "APEX_SIM_QUEUE_DEPTH=4") { while_stuck(0, serve_as_proxy); }
+CASE(another_device_launches_with_attributes, "APEX_SIM_QUEUE_DEPTH=4", "APEX_SIM_DEVICES=2") {
+    while_stuck(1, launch_with_attributes);
+}
+CASE(another_device_records_its_context, "APEX_SIM_QUEUE_DEPTH=4", "APEX_SIM_DEVICES=2") {
+    while_stuck(1, record_context);
+}
 CASE(another_stream_launches, "APEX_SIM_QUEUE_DEPTH=4") { while_stuck(0, launch); }
 CASE(queries_never_block, "APEX_SIM_QUEUE_DEPTH=4") { while_stuck(0, query); }
 CASE(another_stream_creates_and_copies, "APEX_SIM_QUEUE_DEPTH=4") {
@@ -122,22 +162,58 @@ CASE(another_device_builds_a_graph, "APEX_SIM_QUEUE_DEPTH=4", "APEX_SIM_DEVICES=
     while_stuck(1, capture_and_replay);
 }
 
+/* `act` runs on another thread, and has to come after the launches that are stuck. */
+static void after_stuck_work(struct pair *pair, void (*act)(void *)) {
+    block_stream(&pair->stuck);
+    /* Only the shim can take more launches than the driver's queue holds. */
+    for (int i = 0; i < (own_segment() ? 2 * DEPTH : 1); i++)
+        DEFERRED(step(&pair->stuck));
+    if (pair->event)
+        QUEUED(cuEventRecord(pair->event, pair->stuck.stream));
+    pthread_t other = start_thread(act, pair);
+    usleep(SETTLE_MICROSECONDS);
+    release(&pair->stuck);
+    OK(pthread_join(other, NULL));
+    verify(&pair->stuck);
+}
+
 static void overwrite_on_same_stream(void *data) {
-    struct gpu *gpu = data;
+    struct gpu *gpu = &((struct pair *)data)->stuck;
     OK(cuCtxSetCurrent(gpu->context));
-    OK(cuMemsetD32Async((CUdeviceptr)gpu->word, 7, 1, gpu->stream));
+    OK(cuMemsetD32Async((CUdeviceptr)gpu->word, gpu->expected = 7, 1, gpu->stream));
 }
 
 CASE(the_same_stream_still_waits_its_turn, "APEX_SIM_QUEUE_DEPTH=4") {
-    struct gpu gpu = open_gpu(0);
-    block_stream(&gpu);
-    /* Only the shim can take more launches than the driver's queue holds. */
-    for (int i = 0; i < (own_segment() ? 2 * DEPTH : 1); i++)
-        DEFERRED(step(&gpu));
-    pthread_t other = start_thread(overwrite_on_same_stream, &gpu);
-    usleep(SETTLE_MICROSECONDS);
-    release(&gpu);
-    OK(pthread_join(other, NULL));
-    gpu.expected = 7;
-    verify(&gpu);
+    after_stuck_work(&(struct pair){.stuck = open_gpu(0)}, overwrite_on_same_stream);
+}
+
+static void copy_between_devices(void *data) {
+    const struct pair *pair = data;
+    OK(cuCtxSetCurrent(pair->free.context));
+    for (int i = 0; i < 3; i++) {
+        NOT_QUEUED(cuMemcpyDtoDAsync(pair->free.buffer, pair->stuck.buffer, 4, NULL));
+        DRAINED();
+    }
+}
+
+CASE(a_copy_between_devices_follows_both, "APEX_SIM_QUEUE_DEPTH=4", "APEX_SIM_DEVICES=2") {
+    struct pair pair = {.free = open_gpu(1)};
+    pair.stuck = open_gpu(0);
+    after_stuck_work(&pair, copy_between_devices);
+}
+
+static void replay_a_graph(void *data) {
+    struct pair *pair = data;
+    OK(cuCtxSetCurrent(pair->free.context));
+    capture_and_replay(pair);
+    DRAINED();
+}
+
+/* The simulator has no event nodes, but the call that would make one is all that the shim sees. */
+CASE(a_graph_with_event_nodes_follows_queued_records, "APEX_SIM_QUEUE_DEPTH=4") {
+    struct pair pair = {.free = open_gpu(0), .stuck = open_gpu(0)};
+    OK(cuEventCreate(&pair.event, 0));
+    EQUAL(cuStreamWaitEvent(pair.free.stream, pair.event, CU_EVENT_WAIT_EXTERNAL),
+          CUDA_ERROR_ILLEGAL_STATE);
+    after_stuck_work(&pair, replay_a_graph);
 }
