@@ -13,6 +13,11 @@
 const char *apex_feature_name(unsigned feature);
 const char *apex_reason_name(unsigned reason);
 const char *apex_reason_text(unsigned reason);
+/* Bit i: feature i is on unless disabled. */
+unsigned apex_default_features(void);
+/* The variables in which launchers name a rank or a job. The first one set counts; NULL ends. */
+const char *const *apex_rank_variables(void);
+const char *const *apex_job_variables(void);
 
 /* clock.c */
 uint64_t apex_ticks(void);

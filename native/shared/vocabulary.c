@@ -66,3 +66,20 @@ const char *apex_reason_name(unsigned reason) {
 const char *apex_reason_text(unsigned reason) {
     return reason < APEX_REASON_COUNT ? reasons[reason].text : NULL;
 }
+
+unsigned apex_default_features(void) {
+    return 1U << APEX_SUBMIT | 1U << APEX_BLAS | 1U << APEX_BATCH | 1U << APEX_HOST |
+           1U << APEX_POOL;
+}
+
+const char *const *apex_rank_variables(void) {
+    static const char *const names[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID",
+                                        NULL};
+    return names;
+}
+
+const char *const *apex_job_variables(void) {
+    static const char *const names[] = {"APEX_JOB",  "SLURM_JOB_ID",        "PBS_JOBID",
+                                        "LSB_JOBID", "TORCHELASTIC_RUN_ID", NULL};
+    return names;
+}

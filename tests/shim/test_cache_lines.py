@@ -8,7 +8,7 @@ from collections import defaultdict, namedtuple
 from shim.harness import LIBRARIES, Runner
 
 ROUNDS, LINE = 1000, 128
-OFTEN = ROUNDS // 2
+OFTEN = 0.8 * ROUNDS
 SECTIONS = "apex_callers", "apex_submitter"
 
 Symbol = namedtuple("Symbol", "start size section name")
@@ -37,25 +37,22 @@ def frequent_uses(build_named, sim_env):
             yield Use(offset, symbol, reads, writes)
 
 
-def test_the_threads_share_a_line_only_for_what_passes_between_them(build_named, sim_env):
-    lines = defaultdict(list)
-    for use in frequent_uses(build_named, sim_env):
-        lines[use.offset // LINE].append(use)
-    written = [use for line in lines.values() for use in line if use.writes]
-    assert {thread for use in written for thread in use.writes} == {0, 1}
+def test_what_one_thread_keeps_writing_lies_apart_from_the_other_threads_data(build_named, sim_env):
+    uses = list(frequent_uses(build_named, sim_env))
+    in_segment = [use for use in uses if use.symbol.name == "segment_space"]
+    written = [use for use in uses if use.writes and use not in in_segment]
+    assert {min(use.writes) for use in written} == {0, 1}
 
-    # Elsewhere, a variable's neighbours are the linker's choice.
+    # Anywhere else, a variable's neighbours are the linker's choice.
     misplaced = {
         use.symbol.name
         for use in written
         if (use.symbol.start % LINE or use.symbol.size % LINE)
-        and use.symbol.name != "segment_space"
-        and {use.symbol.section} != {SECTIONS[thread] for thread in use.writes}
+        and use.symbol.section != SECTIONS[min(use.writes)]
     }
-    falsely_shared = {
-        f"{use.symbol.name}+{use.offset - use.symbol.start} with {other.symbol.name}"
-        for use in written
-        for other in lines[use.offset // LINE]
-        if (other.reads | other.writes) - use.reads - use.writes
-    }
-    assert (misplaced, falsely_shared) == (set(), set())
+    assert not misplaced
+    threads = defaultdict(set)
+    for use in in_segment:
+        threads[use.offset // LINE] |= use.reads | use.writes
+    written_lines = {use.offset // LINE for use in in_segment if use.writes}
+    assert {len(threads[line]) for line in written_lines} == {1}

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from apex_gpu.errors import ApexError
-from apex_gpu.job.features import OFF_BY_DEFAULT, ON_BY_DEFAULT
+from apex_gpu.job.features import OFF_BY_DEFAULT
 from apex_gpu.job.loader import loadable
 from apex_gpu.paths import SHIM, SIMULATOR
+from apex_gpu.ring.vocabulary import ON_BY_DEFAULT
 
 GLIBC_TUNABLES = {"glibc.malloc.tcache_count": "512"}
 # Without it, a program built with ASan refuses to start behind any preloaded library.

@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Mapping
 
 from apex_gpu.errors import ApexError
-from apex_gpu.ring.vocabulary import FEATURES
+from apex_gpu.ring.vocabulary import FEATURES, ON_BY_DEFAULT
 
-OFF_BY_DEFAULT = frozenset({"malloc", "compress", "l2", "spill", "reorder"})
-ON_BY_DEFAULT = frozenset(FEATURES) - OFF_BY_DEFAULT
+OFF_BY_DEFAULT = frozenset(FEATURES) - ON_BY_DEFAULT
 
 
 def _parse(lists: Iterable[str], source: str, *also_allowed: str) -> set[str]:

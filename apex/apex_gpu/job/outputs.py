@@ -11,10 +11,7 @@ from pathlib import Path
 
 from apex_gpu.errors import ApexError, say
 from apex_gpu.recording import RECORDING_SUFFIX
-
-# In the order that the shim reads them.
-RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
-JOB_VARIABLES = ("APEX_JOB", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "TORCHELASTIC_RUN_ID")
+from apex_gpu.ring.vocabulary import JOB_VARIABLES, RANK_VARIABLES
 
 
 def expand_path(pattern: str, env: Mapping[str, str], run_id: str) -> Path:

@@ -1,10 +1,24 @@
-"""The shim's names for its features and for its reasons to step aside."""
+"""The shim's names for its features, its reasons to step aside and the variables that it reads."""
+
+from itertools import count, takewhile
+from typing import Any
 
 from apex_gpu._reader import ffi, lib
+
+
+def _strings(until_null: Any) -> tuple[str, ...]:
+    pointers = takewhile(bool, (until_null[index] for index in count()))
+    return tuple(ffi.string(each).decode() for each in pointers)
+
 
 FEATURES: tuple[str, ...] = tuple(
     ffi.string(lib.apex_feature_name(index)).decode() for index in range(lib.APEX_FEATURE_COUNT)
 )
+ON_BY_DEFAULT = frozenset(
+    name for index, name in enumerate(FEATURES) if lib.apex_default_features() >> index & 1
+)
+RANK_VARIABLES = _strings(lib.apex_rank_variables())
+JOB_VARIABLES = _strings(lib.apex_job_variables())
 REASONS: tuple[str, ...] = tuple(
     ffi.string(lib.apex_reason_name(index)).decode() for index in range(lib.APEX_REASON_COUNT)
 )

@@ -12,12 +12,8 @@
 #include "driver/driver.h"
 #include "loader/binding.h"
 
-static const char *const rank_variables[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK",
-                                             "SLURM_PROCID", NULL};
 static const char *const size_variables[] = {"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE",
                                              "SLURM_NTASKS", NULL};
-static const char *const job_variables[] = {"APEX_JOB",  "SLURM_JOB_ID",        "PBS_JOBID",
-                                            "LSB_JOBID", "TORCHELASTIC_RUN_ID", NULL};
 
 static const char *first_set(const char *const *names, const char *otherwise) {
     for (; *names; names++) {
@@ -49,7 +45,7 @@ void identity_describe(struct apex_identity *identity) {
         .start_unix_ns = clock_nanoseconds(CLOCK_REALTIME),
         .ticks_per_second = ticks_per_second,
         .pid = getpid(),
-        .rank = (int32_t)strtol(first_set(rank_variables, "-1"), NULL, 10),
+        .rank = (int32_t)strtol(first_set(apex_rank_variables(), "-1"), NULL, 10),
         .world_size = (int32_t)strtol(first_set(size_variables, "1"), NULL, 10),
         .driver_version = driver.version,
         .simulated = binding_driver_symbol("apexSimulator") != NULL,
@@ -58,7 +54,7 @@ void identity_describe(struct apex_identity *identity) {
         identity->id = hash_bytes(0, identity, sizeof *identity);
     (void)snprintf(identity->program, sizeof identity->program, "%s",
                    program_invocation_short_name);
-    (void)snprintf(identity->job, sizeof identity->job, "%s", first_set(job_variables, ""));
+    (void)snprintf(identity->job, sizeof identity->job, "%s", first_set(apex_job_variables(), ""));
     gethostname(identity->host, sizeof identity->host);
     describe_devices(identity);
 }

@@ -6,10 +6,6 @@
 #include <string.h>
 
 enum { DEFAULT_LAG_MICROSECONDS = 300, MAX_LAG_MICROSECONDS = 10000000 };
-enum {
-    ON_BY_DEFAULT = 1U << APEX_SUBMIT | 1U << APEX_BLAS | 1U << APEX_BATCH | 1U << APEX_HOST |
-    1U << APEX_POOL
-};
 
 static struct options parsed;
 
@@ -43,7 +39,7 @@ static uint64_t number_in(const char *name, unsigned shift) {
 }
 
 static void parse(void) {
-    parsed.features = (ON_BY_DEFAULT | features_in(setting("APEX_ENABLE"))) &
+    parsed.features = (apex_default_features() | features_in(setting("APEX_ENABLE"))) &
                       ~features_in(setting("APEX_DISABLE"));
     parsed.observe = strcmp(setting("APEX_OBSERVE"), "1") == 0;
     if (strcmp(setting("APEX_SUBMIT"), "lag") == 0) {
