@@ -1,15 +1,15 @@
-"""What `apex bench` and `apex compare` both need to set APEX against a plain run."""
+"""What `apex bench`, `compare` and `demo` all need to set APEX against a plain run."""
 
 import signal
-import sys
 from collections.abc import Mapping, Sequence
 
 from apex_gpu.errors import ApexError
+from apex_gpu.own_python import apex_command
 from apex_gpu.paths import SHIM
 
 
 def apex_run(command: Sequence[str], options: Sequence[str]) -> list[str]:
-    return [sys.executable, "-m", "apex_gpu", "run", *options, "--", *command]
+    return apex_command("run", *options, "--", *command)
 
 
 def literal_path(path: object) -> str:

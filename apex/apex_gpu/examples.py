@@ -16,6 +16,7 @@ EXAMPLES = {
     "apex bench programs": ["apex bench programs --only launch-bound --contenders run"],
     "apex bench scheduler": ["apex bench scheduler --only chains --rounds 3"],
     "apex bench scrape": ["apex bench scrape"],
+    "apex bench width": ["apex bench width --only report,status"],
     "apex compare": [
         "apex compare -- python train.py --epochs 1",
         "apex compare --steps 200 -- python train.py",

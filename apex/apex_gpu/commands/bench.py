@@ -299,6 +299,19 @@ def scrape() -> None:
         click.echo(line)
 
 
+@command.command()
+@click.option("--only", metavar="LIST", help="Commands; all unless told.")
+@click.option("--rounds", default=3, type=click.IntRange(1, 1000), help="Runs each.")
+def width(only: str | None, rounds: int) -> None:
+    """Time every command on a small and a ten times larger input. Needs no GPU."""
+    from apex_gpu.bench.width.table import measurements
+    from apex_gpu.contrast import interrupt_on_termination
+
+    interrupt_on_termination()
+    for line in measurements(only, rounds):
+        click.echo(line)
+
+
 command.add_command(governor)
 
 

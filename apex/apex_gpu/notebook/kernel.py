@@ -8,7 +8,6 @@ import json
 import os
 import re
 import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +17,10 @@ from apex_gpu.errors import ApexError
 from apex_gpu.job.environment import job_environment, original_environment, with_simulator
 from apex_gpu.job.features import choose_features
 from apex_gpu.job.supervisor import check_command
+from apex_gpu.own_python import apex_command
 
 # Jupyter's own rule lets ".." through.
 NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
-# With `-m apex_gpu`, a random.py beside the notebook would hide the standard one.
-START = "import sys; sys.path = [*filter(None, sys.path)]; from apex_gpu.cli import main; main()"
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ def install(
         "name": name,
         "display_name": display_name,
         "prefix": prefix and str(prefix.absolute()),
-        "launcher": [sys.executable, "-c", START, "kernel", "start", *settings.options(), "--"],
+        "launcher": apex_command("kernel", "start", *settings.options(), "--"),
     }
     done = subprocess.run(
         [python, Path(__file__).with_name("register.py"), json.dumps(request)],
