@@ -15,6 +15,7 @@ import apex_gpu
 from apex_gpu.bench.worker_process import last_words
 from apex_gpu.contrast import check_baseline_is_plain
 from apex_gpu.errors import ApexError
+from apex_gpu.job.environment import original_environment
 
 # Any other APEX variable would change every contender unseen. A variant sets them openly.
 KEPT_VARIABLES = ("APEX_DIR", "APEX_MIMALLOC", "APEX_SIM_")
@@ -68,7 +69,7 @@ class Workspace:
 def workspace(python: str | None, timeout: float) -> Iterator[Workspace]:
     environment = {
         name: value
-        for name, value in os.environ.items()
+        for name, value in original_environment().items()
         if name.startswith(KEPT_VARIABLES) or not name.startswith("APEX_")
     }
     check_baseline_is_plain(environment)

@@ -64,7 +64,7 @@ def command(
     from dataclasses import asdict
     from tempfile import TemporaryDirectory
 
-    from apex_gpu.compare.outputs import Selector
+    from apex_gpu.compare.selection import Selector
     from apex_gpu.compare.result import summarise
     from apex_gpu.compare.rounds import run_rounds
     from apex_gpu.compare.table import comparison_lines

@@ -1,3 +1,5 @@
+import os
+
 import click
 
 
@@ -7,4 +9,4 @@ def command() -> None:
     from apex_gpu.job.loader import loadable
     from apex_gpu.paths import SHIM
 
-    click.echo(loadable(SHIM))
+    click.echo(os.fsencode(loadable(SHIM)))

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from apex_gpu.compare.outputs import STDERR, STDOUT
+from apex_gpu.compare.selection import STDERR, STDOUT
 from apex_gpu.errors import ApexError
 from apex_gpu.process_tree import ProcessTree
 

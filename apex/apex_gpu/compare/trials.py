@@ -1,8 +1,8 @@
 """Runs the command with or without APEX, and keeps what each run showed."""
 
 import json
+import os
 import time
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from tempfile import mkdtemp
 from typing import Any
 
 from apex_gpu.compare.job_run import JobRun
-from apex_gpu.compare.outputs import STDERR, Selection, Selector, read_lines
+from apex_gpu.compare.selection import BLOCK, STDERR, Selection, Selector
 from apex_gpu.contrast import apex_run, check_baseline_is_plain, literal_path
 from apex_gpu.energy import TICK_SECONDS, EnergyMeter, EnergyUnavailable
 from apex_gpu.errors import ApexError
@@ -146,6 +146,8 @@ def _check_success(run: JobRun, trial: Trial, folder: Path) -> None:
         return
     how = f"was killed by signal {-run.status}" if run.status < 0 else f"exited with {run.status}"
     side = "under APEX" if trial.under_apex else "in a plain run"
-    last = deque(filter(str.strip, read_lines(folder / STDERR)), maxlen=1)
+    with (folder / STDERR).open("rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - BLOCK))
+        last = log.read().decode(errors="surrogateescape").strip().splitlines()[-1:]
     detail = f": {clipped(last[0].strip(), 300)}" if last else ""
     raise ApexError(f"the command {how} {side}{detail}")

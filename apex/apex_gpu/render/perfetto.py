@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
+import numpy as np
+
 from apex_gpu.analysis.names import short_name
 from apex_gpu.analysis.process import CALL_NAMES
 from apex_gpu.events import Event, GpuReadings, Update
@@ -12,7 +14,8 @@ from apex_gpu.snapshot import Snapshot
 
 # The viewer runs out of memory at a few times this.
 MOST_SLICES = 1_000_000
-SAMPLES_TRACK = 1000
+TRACKS, SAMPLES_TRACK = 10_000, 1000
+UNNAMED = json.dumps(short_name(""))
 GPUS_PID = 0
 
 
@@ -32,8 +35,10 @@ class Timeline:
         file.write('{"displayTimeUnit":"ns","traceEvents":[\n')
         file.write(",\n".join(map(json.dumps, self._labels())))
         for event in events:
-            entries = self._power(event) if isinstance(event, GpuReadings) else self._slices(event)
-            file.writelines(f",\n{json.dumps(entry, separators=(',', ':'))}" for entry in entries)
+            if isinstance(event, GpuReadings):
+                file.writelines(f",\n{json.dumps(entry)}" for entry in self._power(event))
+            else:
+                file.writelines(self._slices(event))
         file.write("\n]}\n")
 
     def _labels(self) -> Iterator[dict[str, Any]]:
@@ -45,7 +50,7 @@ class Timeline:
         for process in self._snapshot.processes:
             pid = self._pids[process.identity.id]
             yield label("process", process.label + note, pid=pid)
-            yield label("thread", "sampled GPU times", pid=pid, tid=pid * 10_000 + SAMPLES_TRACK)
+            yield label("thread", "sampled GPU times", pid=pid, tid=pid * TRACKS + SAMPLES_TRACK)
 
     def _power(self, readings: GpuReadings) -> Iterator[dict[str, Any]]:
         seconds = readings.unix_time - self._origin_ns / 1e9
@@ -59,34 +64,42 @@ class Timeline:
                     "args": {"watts": gpu.power_watts},
                 }
 
-    def _slices(self, update: Update) -> Iterator[dict[str, Any]]:
+    def _slices(self, update: Update) -> Iterator[str]:
+        """As text: a `json.dumps` for each would take most of the command's time."""
         who = update.identity
         if who.id not in self._pids:
             return  # It began after the first reading of a file that is still being written.
         names, pid = self._names[who.id], self._pids[who.id]
-        names += map(short_name, update.new_names)
+        names += (json.dumps(short_name(name)) for name in update.new_names)
         offset = (who.start_unix_ns - self._origin_ns) / 1e9
         first_tick = who.start_ticks + (self._skip - offset) * who.ticks_per_second
         wanted = update.records[update.records["time"] >= first_tick]
         records = wanted[: self._room[who.id]]
         self._room[who.id] -= len(records)
         self.left_out += len(wanted) - len(records)
-        for time, ticks, _, amount, subject, thread, kind, flags in records.tolist():
-            entry = {
-                "name": names[subject] if subject < len(names) else short_name(""),
-                "pid": pid,
-                "ts": round((offset + who.seconds(time - who.start_ticks)) * 1e6, 3),
-            }
-            if kind == Kind.GPU_TIME:
+        elapsed = (records["time"] - np.uint64(who.start_ticks)).view(np.int64)
+        starts = (offset + elapsed / who.ticks_per_second) * 1e6
+        lengths = records["duration"] / who.ticks_per_second * 1e6
+        fields = (records[name] for name in ("amount", "subject", "thread", "kind", "flags"))
+        rows = zip(*(each.tolist() for each in (starts, lengths, *fields)), strict=True)
+        # The viewer takes thread ids to be unique across processes.
+        first_track, sample, launch = pid * TRACKS, Kind.GPU_TIME.value, Kind.LAUNCH.value
+        for start, length, amount, subject, thread, kind, flags in rows:
+            name = names[subject] if subject < len(names) else UNNAMED
+            head = f',\n{{"name":{name},"pid":{pid},"ts":{start:.3f}'
+            if kind == sample:
                 # The sample has the kernel's duration, but not its start.
-                track, arguments = SAMPLES_TRACK, {"gpu_microseconds": amount / 1e3}
-                entry |= {"ph": "i", "cat": "sample"}
-            else:
-                track = thread
-                arguments = {"blocks" if kind == Kind.LAUNCH else "bytes": amount} if amount else {}
-                arguments |= {"deferred": True} if flags & DEFERRED else {}
-                arguments |= {"failed": True} if flags & FAILED else {}
-                microseconds = round(who.seconds(ticks) * 1e6, 3)
-                entry |= {"ph": "X", "cat": CALL_NAMES.get(kind, "other"), "dur": microseconds}
-            # The viewer takes thread ids to be unique across processes.
-            yield {**entry, "tid": pid * 10_000 + track, "args": arguments}
+                yield (
+                    f'{head},"ph":"i","cat":"sample","tid":{first_track + SAMPLES_TRACK},'
+                    f'"args":{{"gpu_microseconds":{amount / 1e3}}}}}'
+                )
+                continue
+            arguments = [f'"{"blocks" if kind == launch else "bytes"}":{amount}'] if amount else []
+            if flags & DEFERRED:
+                arguments.append('"deferred":true')
+            if flags & FAILED:
+                arguments.append('"failed":true')
+            yield (
+                f'{head},"ph":"X","cat":"{CALL_NAMES.get(kind, "other")}","dur":{length:.3f},'
+                f'"tid":{first_track + thread},"args":{{{",".join(arguments)}}}}}'
+            )

@@ -1,6 +1,5 @@
 """A scratch machine for one measurement: its own folders, the simulator and made-up processes."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +14,7 @@ import numpy as np
 from apex_gpu.bench.worker_process import last_words
 from apex_gpu.errors import ApexError
 from apex_gpu.events import Update
-from apex_gpu.job.environment import with_simulator
+from apex_gpu.job.environment import original_environment, with_simulator
 from apex_gpu.own_python import apex_command
 from apex_gpu.recording import RECORDING_SUFFIX
 from apex_gpu.recording.writer import Recorder
@@ -47,7 +46,7 @@ class Stage:
         self.processes: list[SyntheticProcess] = []
         # An installed package has its byte code.
         ignored = ("APEX_", "PYTHONDONTWRITEBYTECODE")
-        env = {name: value for name, value in os.environ.items() if not name.startswith(ignored)}
+        env = {name: value for name, value in original_environment().items() if not name.startswith(ignored)}
         self.env = with_simulator({**env, "APEX_DIR": str(root)})
 
     def add_processes(
