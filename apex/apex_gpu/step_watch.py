@@ -24,7 +24,6 @@ CONVINCING_LAUNCHES, CONVINCING_SECONDS = 32_768, 10.0
 class SteadyState(NamedTuple):
     steps: int  # how many were averaged: the latest, and 128 at most
     step_seconds: float
-    step_launches: int
     step_joules: float | None  # an estimate, which needs a second or so of steps
     snapshot: Snapshot
 
@@ -62,4 +61,4 @@ class StepWatch:
             return None
         latest = found.recent_seconds[-steps:]
         joules = snapshot.energy.joules_per_step if snapshot.energy else None
-        return SteadyState(len(latest), fmean(latest), found.launches, joules, snapshot)
+        return SteadyState(len(latest), fmean(latest), joules, snapshot)

@@ -11,6 +11,7 @@ from apex_gpu.access.tools import find_tool
 
 SOURCE = Path(__file__).parents[1] / "gpu" / "cases" / "access_kernels.cu"
 BUFFER_BYTES = 4096
+LIKELY_ADDRESSES = range(1 << 40, 1 << 48)
 # Made-up places for the buffers `a`, `b`, `c` and the table.
 PLACES = {name: 0x7F00_0000_0000 + number * BUFFER_BYTES for number, name in enumerate("abct")}
 
@@ -88,10 +89,26 @@ def finder(places):
     return find
 
 
+def buffers(access, block, find):
+    """What one launch reads and writes, by the rules that the shim applies to its arguments."""
+    offsets = (*access.reads, *access.writes)
+    words = {at: int.from_bytes(block[at : at + 8], "little") for at in offsets}
+    found = {at: buffer for at, word in words.items() if (buffer := find(word)) is not None}
+    for base in access.bases:
+        is_left_out = base.may_be_null and not any(words[at] for at in base.offsets)
+        if not is_left_out and not any(at in found for at in base.offsets):
+            return Barrier("it uses an address that starts in no buffer among its arguments")
+    if any(at not in found and words[at] in LIKELY_ADDRESSES for at in access.addends):
+        return Barrier("one of its pointers is in no known buffer")
+    if any(at in found for at in access.integers):
+        return Barrier("it mixes one of its pointers with a value loaded from memory")
+    return [{found[at] for at in side if at in found} for side in (access.reads, access.writes)]
+
+
 def launch(result, n=0, **moved):
     """The buffers that one launch reads and writes, as two strings, or the reason for a barrier."""
     if isinstance(result, Access):
-        result = result.buffers(parameters(PLACES | moved, n), finder(PLACES))
+        result = buffers(result, parameters(PLACES | moved, n), finder(PLACES))
     if isinstance(result, Barrier):
         return result.reason
-    return tuple("".join(sorted(buffers)) for buffers in result)
+    return tuple("".join(sorted(side)) for side in result)

@@ -153,10 +153,11 @@ def test_energy_counts_each_gpu_once_and_says_when_it_is_shared(ranks, listed, s
     assert snapshot.processes[0].energy.shared == (listed > 1)
 
 
-def rank_updates(rank, host_gap=10, gpu_time=2, job="7"):
+def rank_updates(rank, host_gap=10, gpu_time=2, job="7", run=""):
     """Every rank's step takes 20 ms: what a rank does not use, it waits."""
     times = lambda name: 5000 if "nccl" in name and gpu_time == 2 else gpu_time  # noqa: E731
-    trace = Trace(host_gap, times, id=f"{job}{rank}", rank=rank, host=f"node{rank // 2}", job=job)
+    where = {"rank": rank, "host": f"node{rank // 2}", "job": job, "run": run}
+    trace = Trace(host_gap, times, id=f"{job}{run}{rank}", **where)
     for _ in range(60):
         trace.launch([*TRAIN, "ncclDevKernel_AllReduce"])
         trace.sync(20_000 - host_gap * (len(TRAIN) + 1))
@@ -173,6 +174,17 @@ def test_the_straggler_is_the_rank_that_waits_least(slowness):
 def test_even_ranks_and_other_jobs_are_not_stragglers():
     ranks = [rank_updates(0), rank_updates(1, host_gap=11), rank_updates(2, host_gap=20, job="8")]
     assert snapshot_of(itertools.chain(*ranks)).stragglers == []
+
+
+def test_two_runs_with_one_job_id_are_not_compared():
+    fast = [rank_updates(rank, run="a") for rank in (0, 1)]
+    slow = [rank_updates(rank, host_gap=20, run="b") for rank in (1, 2)]
+    assert snapshot_of(itertools.chain(*fast, *slow)).stragglers == []
+
+
+def test_ranks_with_a_run_each_are_compared():
+    ranks = [rank_updates(0, run="a"), rank_updates(1, host_gap=20, run="b")]
+    assert [each.rank for each in snapshot_of(itertools.chain(*ranks)).stragglers] == [1]
 
 
 @pytest.mark.parametrize(

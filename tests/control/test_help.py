@@ -1,28 +1,15 @@
 """Help and shell completion."""
 
 import re
-import shlex
 import shutil
 import subprocess
 
-import click
 import pytest
 
 from apex_gpu import cli
-from apex_gpu.dashboard.command import command as dashboard
 from apex_gpu.examples import EXAMPLES
 from apex_gpu.job.features import OFF_BY_DEFAULT, ON_BY_DEFAULT
-
-
-def walk(path, command):
-    yield path, command
-    if isinstance(command, click.Group):
-        context = click.Context(command)
-        for name in command.list_commands(context):
-            yield from walk(f"{path} {name}", command.get_command(context, name))
-
-
-COMMANDS = dict([*walk("apex", cli.apex), *walk("apex-dashboard", dashboard)])
+from control.command_lines import COMMANDS, check_command_lines
 
 
 def test_the_examples_are_those_of_the_commands():
@@ -39,10 +26,7 @@ def test_help_ends_with_examples_that_parse(path, capsys, monkeypatch):
     assert COMMANDS[path].help
     for example in EXAMPLES[path]:
         assert path in example and example in shown
-        line = re.search(r"apex[^)|]*", example)[0].strip()
-        name = max((each for each in COMMANDS if f"{line} ".startswith(f"{each} ")), key=len)
-        arguments = [each for each in shlex.split(line.removeprefix(name)) if each != "--help"]
-        COMMANDS[name].make_context(name, arguments)
+        assert check_command_lines(example)
 
 
 def test_the_help_of_run_has_every_feature_on_its_side():

@@ -68,7 +68,7 @@ def test_summary_report_and_recording_agree(apex, report, folder):
 
 
 def test_a_recording_holds_no_arguments_or_environment(apex, tmp_path):
-    apex("run", "--record", "runs", "--", *PROGRAM, "10", "secret", env={"KEY": "secret"})
+    apex("run", "--record", "runs", "--", *PROGRAM, "10", "1", "secret", env={"KEY": "secret"})
     events = repr(list(find_recordings([tmp_path / "runs"])[0].events()))
     assert "flip" in events and "secret" not in events and "demo.program" not in events
 
@@ -116,7 +116,7 @@ def test_waiting_for_steady_steps(start, folder):
     with StepWatch() as watch:
         job = start(env=watch.environment)
         steady = watch.wait(50, lambda: job.poll() is None)
-    assert (steady.steps, steady.step_launches) == (50, len(STEP))
+    assert (steady.steps, steady.snapshot.busiest.steps.launches) == (50, len(STEP))
     assert steady.step_seconds > 0 and job.poll() is None
 
 
@@ -145,7 +145,7 @@ def test_a_failing_nvml_field_is_named(apex, report):
 def test_demo_says_that_it_is_simulated(apex):
     done = apex("demo", "--simulate")
     assert done.returncode == 0
-    assert "results are identical, and APEX saw all 41,000 launches" in done.stdout
+    assert "results are identical, and APEX saw all 246,000 launches" in done.stdout
     assert done.stdout.count("a step (simulated)") == 2
 
 

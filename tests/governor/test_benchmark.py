@@ -3,8 +3,8 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from apex_gpu.commands._bench_governor import command
 from apex_gpu.errors import ApexError
-from apex_gpu.governor.bench_command import command
 from apex_gpu.governor.replay.benchmark import Run, score
 from apex_gpu.governor.replay.curves import Curve, read_curves
 from apex_gpu.governor.replay.world import Outcome

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from apex_gpu.metrics.benchmark import measurements
+from apex_gpu.bench.scrape import measurements
 from views.harness import PROGRAM, announced_url, eventually, get, needs_to_run, samples, scraped
 from views.program import STEP
 

@@ -21,14 +21,25 @@ _MEASURES: dict[str, Callable[[TimeUse], float | None]] = {
 
 
 def find_stragglers(processes: Iterable[Process]) -> list[Straggler]:
-    jobs: dict[tuple[int, str, int], dict[int, Process]] = {}
+    jobs: dict[tuple[int, str, int], list[Process]] = {}
     for process in processes:
         who = process.identity
         if who.rank is not None and process.steps and process.time_use:
-            ranks = jobs.setdefault((who.uid, who.job, who.world_size), {})
-            # A rank's helper processes inherit its number.
-            ranks[who.rank] = max(process, ranks.get(who.rank, process), key=_launches)
-    return [found for ranks in jobs.values() if (found := _straggler(ranks))]
+            jobs.setdefault((who.uid, who.job, who.world_size), []).append(process)
+    groups = (ranks for members in jobs.values() for ranks in _by_rank(members))
+    return [found for ranks in groups if (found := _straggler(ranks))]
+
+
+def _by_rank(members: list[Process]) -> Iterable[dict[int, Process]]:
+    """A rank that comes in two runs shows that they are different jobs, with one id or none."""
+    places = {(each.identity.rank, each.identity.run) for each in members}
+    are_different_jobs = len(places) > len({rank for rank, _ in places})
+    groups: dict[str, dict[int, Process]] = {}
+    # A rank's helper processes inherit its number, so the busiest comes last and stays.
+    for process in sorted(members, key=_launches):
+        who = process.identity
+        groups.setdefault(who.run * are_different_jobs, {})[who.rank or 0] = process
+    return groups.values()
 
 
 def _launches(process: Process) -> int:

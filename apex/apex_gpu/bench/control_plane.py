@@ -16,6 +16,7 @@ import numpy as np
 import psutil
 
 from apex_gpu.monitor import Monitor
+from apex_gpu.own_python import apex_command
 from apex_gpu.recording import RECORDING_SUFFIX
 from apex_gpu.recording.writer import Recorder
 from apex_gpu.ring.folder import Run, create_own_folder
@@ -24,7 +25,7 @@ from apex_gpu.ring.segment import Segment
 from apex_gpu.ring.synthetic import SyntheticProcess
 from apex_gpu.text import duration, size
 
-APEX = [sys.executable, "-m", "apex_gpu"]
+APEX = apex_command()
 NAMES = ["", "cuStreamSynchronize", *(f"_Z9kernel{index:03}Pf" for index in range(200))]
 LAUNCHES = 10_000_000
 STEP_LAUNCHES, STEPS_A_BATCH = 1000, 8

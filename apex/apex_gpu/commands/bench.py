@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from apex_gpu.commands._bench_governor import command as governor
 from apex_gpu.commands._options import files
-from apex_gpu.governor.bench_command import command as governor
 from apex_gpu.option_types import Seconds
 
 if TYPE_CHECKING:
@@ -293,7 +293,7 @@ def control() -> None:
 @command.command()
 def scrape() -> None:
     """Time a Prometheus scrape of 64 processes. Needs no GPU."""
-    from apex_gpu.metrics.benchmark import measurements
+    from apex_gpu.bench.scrape import measurements
 
     for line in measurements():
         click.echo(line)

@@ -64,9 +64,9 @@ def command(
     from dataclasses import asdict
     from tempfile import TemporaryDirectory
 
-    from apex_gpu.compare.selection import Selector
     from apex_gpu.compare.result import summarise
     from apex_gpu.compare.rounds import run_rounds
+    from apex_gpu.compare.selection import Selector
     from apex_gpu.compare.table import comparison_lines
     from apex_gpu.compare.trials import Trials, checked_job
     from apex_gpu.contrast import interrupt_on_termination

@@ -2,7 +2,7 @@ import os
 
 import click
 
-STEPS = 1000
+STEPS, ROUNDS = 400, 15
 
 
 @click.command()
@@ -12,27 +12,28 @@ def command(simulate: bool) -> None:
 
     Where there is no GPU it runs on the simulator, and says so.
     """
+    from apex_gpu.contrast import check_baseline_is_plain
+    from apex_gpu.demo.story import story_lines
     from apex_gpu.demo.trial import NoGpu, run_trial
     from apex_gpu.errors import ApexError
     from apex_gpu.job.environment import with_simulator
-    from apex_gpu.text import duration, printable
+    from apex_gpu.text import printable
 
+    check_baseline_is_plain(os.environ)
+    click.echo(f"Running {ROUNDS * STEPS:,} steps of tiny kernels, without APEX and then under it.")
     try:
-        trial = run_trial(STEPS, with_simulator(os.environ) if simulate else os.environ)
+        trial = run_trial(STEPS, with_simulator(os.environ) if simulate else os.environ, ROUNDS)
     except NoGpu as error:
         click.echo(f"No GPU: {error}. Using the simulator.")
-        trial = run_trial(STEPS, with_simulator(os.environ))
+        trial = run_trial(STEPS, with_simulator(os.environ), ROUNDS)
 
-    label = " (simulated)" if trial.report["simulated"] else ""
+    for line in story_lines(trial, cores=len(os.sched_getaffinity(0))):
+        click.echo(printable(line))
     launches = trial.plain["launches"]
-    click.echo(f"{STEPS:,} steps of {launches // STEPS} tiny kernels, one run each,")
-    click.echo(f"on {printable(trial.plain['device'])}{label}:\n")
-    for name, result in (("without APEX", trial.plain), ("under APEX", trial.under_apex)):
-        click.echo(f"  {name:<14}{duration(result['seconds'] / STEPS)} a step{label}")
-    click.echo(f"\n{trial.summary}")
     if not trial.results_match:
         raise ApexError("the results differ; please report this with the output of `apex doctor`")
     if not trial.saw_every_launch:
         raise ApexError(f"APEX saw {trial.report['launches']:,} of {launches:,} launches")
     click.echo(f"The results are identical, and APEX saw all {launches:,} launches.")
-    click.echo("Now try your own program: apex run -- python train.py")
+    where = ", on a machine with a GPU" * trial.report["simulated"]
+    click.echo(f"Now try your own program{where}: apex run -- python train.py")

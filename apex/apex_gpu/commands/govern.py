@@ -18,9 +18,9 @@ def command(max_slowdown: float | None, dry_run: bool, restore: bool, simulate: 
         raise click.UsageError("--restore goes with neither --max-slowdown nor --dry-run")
     if not restore and max_slowdown is None:
         raise click.UsageError("give a budget; for example: apex govern --max-slowdown 5")
-    from apex_gpu.governor import daemon
+    from apex_gpu import govern_daemon
 
     if max_slowdown is None:
-        daemon.restore(simulate)
+        govern_daemon.restore(simulate)
     else:
-        daemon.serve(Wishes.read(max_slowdown, dry_run), simulate)
+        govern_daemon.serve(Wishes.read(max_slowdown, dry_run), simulate)

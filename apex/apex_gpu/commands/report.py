@@ -2,10 +2,23 @@ from pathlib import Path
 
 import click
 
+from apex_gpu.errors import ApexError, say
 from apex_gpu.option_types import Seconds
 
 TOP_KERNELS = 15
 LONGEST_SKIP = 365 * 86400
+
+
+def check_is_no_recording(output: Path) -> None:
+    from apex_gpu.recording import RECORDING_SUFFIX
+    from apex_gpu.recording.format import MAGIC
+
+    start = b""
+    if output.is_file():
+        with output.open("rb") as file:
+            start = file.read(len(MAGIC))
+    if start == MAGIC or output.resolve().suffix == RECORDING_SUFFIX:
+        raise ApexError(f"{output} is a recording, and would be overwritten")
 
 
 @click.command()
@@ -37,18 +50,17 @@ def command(
 
     Several recordings, such as each node's, are merged into one report.
     """
-    from apex_gpu.errors import ApexError, say
-    from apex_gpu.recording import RECORDING_SUFFIX
     from apex_gpu.recording.reader import find_recordings, merged_snapshot
     from apex_gpu.render.perfetto import Timeline
     from apex_gpu.render.report import report_json
-    from apex_gpu.render.schedule import dag_drawing, leading_dag
+    from apex_gpu.render.schedule import busiest_dag_drawing
     from apex_gpu.render.summary import summary_lines
     from apex_gpu.text import counted, printable
 
-    for option, output in (("--perfetto", perfetto), ("--dag", dag)):
-        if output and output.resolve().suffix == RECORDING_SUFFIX:
-            raise ApexError(f"{option} would overwrite a recording: {output}")
+    if skip and not perfetto:
+        raise click.UsageError("--skip needs --perfetto")
+    for output in filter(None, (perfetto, dag)):
+        check_is_no_recording(output)
     recordings = find_recordings(paths)
     snapshot = merged_snapshot(recordings)
     statuses = [each.exit_status for each in recordings]
@@ -61,16 +73,7 @@ def command(
             later = counted(timeline.left_out, "later call")
             say(f"the timeline is full, and leaves out {later}: reach them with --skip")
     if dag:
-        busiest_first = sorted(snapshot.processes, key=lambda process: -process.work)
-        drawings = (
-            dag_drawing(found, each) for each in busiest_first if (found := leading_dag(each))
-        )
-        if not (drawing := next(drawings, None)):
-            raise ApexError(
-                "no dependencies were recorded: that needs `--enable reorder`, "
-                "and batches or graphs that repeat"
-            )
-        dag.write_text(drawing, encoding="utf-8")
+        dag.write_text(busiest_dag_drawing(snapshot), encoding="utf-8")
     if as_json:
         click.echo(report_json(snapshot, exit_status=status), nl=False)
         return

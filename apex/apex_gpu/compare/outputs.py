@@ -70,7 +70,7 @@ def _first_difference(source: str, expected: Path, found: Path) -> Difference | 
     with open_log(expected) as first, open_log(found) as second:
         while any(blocks := (first.read(BLOCK), second.read(BLOCK))):
             is_same = blocks[0] == blocks[1]
-            shared = blocks[0] if is_same else os.path.commonprefix(blocks)
+            shared = blocks[0] if is_same else os.path.commonprefix(blocks)  # noqa: RUF071
             line += shared.count("\n")
             lead_in = (lead_in + shared[-LEAD_IN:]).rpartition("\n")[2][-LEAD_IN:]
             if not is_same:

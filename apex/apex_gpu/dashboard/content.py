@@ -1,5 +1,7 @@
 """What the dashboard says, on the live screen and with --once alike."""
 
+import shlex
+import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ from apex_gpu.render.governor import brief_text
 from apex_gpu.render.memory import memory_use, memory_warnings, pool_use
 from apex_gpu.render.schedule import reordering, schedule_lines
 from apex_gpu.render.status import STUCK_SECONDS, diagnosis
+from apex_gpu.render.summary import time_shares
 from apex_gpu.ring.vocabulary import reason_text
 from apex_gpu.snapshot import IDLE_STEPS, Gpu, Process, Snapshot
 from apex_gpu.text import clipped, counted, duration, figure, size
@@ -16,14 +19,14 @@ from apex_gpu.text import clipped, counted, duration, figure, size
 UNKNOWN = "-"
 MOST_KERNELS = 50
 LONGEST_JOB = 12
-HOW_TO_START = """\
+HOW_TO_START = f"""\
 No CUDA process is running under APEX. Start one, and it appears here:
 
     apex run -- python train.py
 
 With no GPU, try the simulator:
 
-    apex run --simulate -- python -m apex_gpu.demo.program 200000
+    apex run --simulate -- {shlex.quote(sys.executable)} -m apex_gpu.demo.program 200000
 
 If the job has APEX_DIR set, give the dashboard the same."""
 
@@ -153,11 +156,8 @@ def explanation(process: Process) -> Iterator[str]:
         yield "* the GPU is shared, and energy is the whole device's"
     if process.verdict:
         yield f"to try: {process.verdict.advice}"
-    if use := process.time_use:
-        yield (
-            f"time in synchronisations {use.sync_share:.0%}, copies {use.copy_share:.0%}, "
-            f"allocations {use.allocation_share:.0%}, pauses {use.idle_share:.0%}"
-        )
+    if process.time_use:
+        yield time_shares(process.time_use)
     if process.memory:
         yield memory_use(process.memory)
     yield from schedule_lines(process)

@@ -1,10 +1,11 @@
 """A launch-bound loop of three tiny kernels, written as any user of `cuda.bindings` would.
 
-`python -m apex_gpu.demo.program STEPS` prints one line of JSON.
+`python -m apex_gpu.demo.program STEPS [ROUNDS]` prints one line of JSON.
 """
 
 import ctypes
 import json
+import operator
 import sys
 import time
 from typing import Any
@@ -56,12 +57,14 @@ def check(result: tuple[Any, ...]) -> Any:
 
 
 def expected(value: int, steps: int) -> int:
-    for name, operand in STEP * steps:
-        value = {SCALE: value * operand, SHIFT: value + operand, FLIP: value ^ operand}[name] % WORD
+    operations = {SCALE: operator.mul, SHIFT: operator.add, FLIP: operator.xor}
+    for _ in range(steps):
+        for name, operand in STEP:
+            value = operations[name](value, operand) % WORD
     return value
 
 
-def run(steps: int) -> dict[str, Any]:
+def run(steps: int, rounds: int = 1) -> dict[str, Any]:
     device = check(driver.cuDeviceGet(0))
     check(driver.cuCtxSetCurrent(check(driver.cuDevicePrimaryCtxRetain(device))))
     module = check(driver.cuModuleLoadData(PTX.encode() + b"\0"))
@@ -80,26 +83,28 @@ def run(steps: int) -> dict[str, Any]:
         for (name, _), pointers in zip(STEP, parameters, strict=True)
     ]
     stream = driver.CUstream(0)
-    start = time.perf_counter()
-    for _ in range(steps):
-        for kernel, pointers in launches:
-            check(driver.cuLaunchKernel(kernel, 1, 1, 1, THREADS, 1, 1, 0, stream, pointers, 0))
-    check(driver.cuCtxSynchronize())
-    seconds = time.perf_counter() - start
+    step_seconds = []
+    for _ in range(rounds):
+        start = time.perf_counter()
+        for _ in range(steps):
+            for kernel, pointers in launches:
+                check(driver.cuLaunchKernel(kernel, 1, 1, 1, THREADS, 1, 1, 0, stream, pointers, 0))
+        check(driver.cuCtxSynchronize())
+        step_seconds.append((time.perf_counter() - start) / steps)
 
     check(driver.cuMemcpyDtoH(ctypes.addressof(values), memory, ctypes.sizeof(values)))
     check(driver.cuMemFree(memory))
     return {
         "device": check(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
         "driver_version": check(driver.cuDriverGetVersion()),
-        "launches": steps * len(STEP),
-        "seconds": seconds,
+        "launches": rounds * steps * len(STEP),
+        "step_seconds": step_seconds,
         "values": list(values),
-        "correct": all(values[lane] == expected(lane, steps) for lane in (0, THREADS - 1)),
+        "correct": all(values[at] == expected(at, rounds * steps) for at in (0, THREADS - 1)),
     }
 
 
-def main(steps: int) -> dict[str, Any]:
+def main(steps: int, rounds: int = 1) -> dict[str, Any]:
     try:
         ctypes.CDLL("libcuda.so.1")
         check(driver.cuInit(0))
@@ -107,8 +112,8 @@ def main(steps: int) -> dict[str, Any]:
         return {"no_gpu": "there is no NVIDIA driver (libcuda.so.1)"}
     except DriverError as error:
         return {"no_gpu": f"cuInit gave {error}"}
-    return run(steps)
+    return run(steps, rounds)
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(int(sys.argv[1]))))
+    print(json.dumps(main(*map(int, sys.argv[1:3]))))

@@ -2,14 +2,15 @@
 
 import json
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from apex_gpu.contrast import apex_run, literal_path
 from apex_gpu.errors import ApexError
+from apex_gpu.own_python import module_command
 
 
 class NoGpu(ApexError):
@@ -32,25 +33,26 @@ class Trial:
         return bool(self.report["launches"] == self.under_apex["launches"])
 
 
-def _run(prefix: list[str], steps: int, env: Mapping[str, str]) -> tuple[dict[str, Any], str]:
-    command = [*prefix, sys.executable, "-m", "apex_gpu.demo.program", str(steps)]
+def _run(command: list[str], side: str, env: Mapping[str, str]) -> tuple[dict[str, Any], str]:
     done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
     if done.returncode:
         own_lines = [line for line in done.stderr.splitlines() if not line.startswith("apex: ")]
         cause = (own_lines or done.stderr.splitlines() or [f"status {done.returncode}"])[-1]
-        raise ApexError(f"the test program failed {'under' if prefix else 'without'} APEX: {cause}")
+        raise ApexError(f"the test program failed {side} APEX: {cause}")
     result = json.loads(done.stdout.splitlines()[-1])
     if "no_gpu" in result:
         raise NoGpu(result["no_gpu"])
     return result, done.stderr
 
 
-def run_trial(steps: int, env: Mapping[str, str]) -> Trial:
-    plain, _ = _run([], steps, env)
+def run_trial(steps: int, env: Mapping[str, str], rounds: int = 1) -> Trial:
+    program = module_command("apex_gpu.demo.program", str(steps), str(rounds))
+    plain, _ = _run(program, "without", env)
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
-        prefix = [sys.executable, "-m", "apex_gpu", "run", "--report", str(report), "--"]
-        under_apex, summary = _run(prefix, steps, env)
+        under_apex, summary = _run(
+            apex_run(program, ["--report", literal_path(report)]), "under", env
+        )
         if not (text := report.read_text()):
             raise ApexError(f"`apex run` wrote no report: {summary.strip()}")
         return Trial(plain, under_apex, json.loads(text), summary)

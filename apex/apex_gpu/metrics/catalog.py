@@ -170,9 +170,7 @@ PROCESS_METRICS: list[Metric[Watched]] = [
     ),
     Metric("apex_copy_seconds_total", "Time that threads spent in copies.", _seconds("copy_ticks")),
     Metric("apex_steps_total", "Steps seen by this exporter.", lambda each: each.steps_counted),
-    Metric(
-        "apex_step_duration_seconds", "Median time of recent steps.", _steady("steps", "seconds")
-    ),
+    Metric("apex_step_duration_seconds", "Mean time of a step.", _steady("steps", "seconds")),
     Metric(
         "apex_step_energy_joules",
         "Estimate of the whole GPU's energy in one step; shared says if others use that GPU.",

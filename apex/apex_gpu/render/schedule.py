@@ -6,10 +6,11 @@ from statistics import median
 
 from apex_gpu._reader import lib
 from apex_gpu.analysis.names import short_name
+from apex_gpu.errors import ApexError
+from apex_gpu.longest_path import longest_path
 from apex_gpu.render.status import NAME_WIDTH
 from apex_gpu.ring.state import Dag
-from apex_gpu.scheduler.work import longest_path
-from apex_gpu.snapshot import Process
+from apex_gpu.snapshot import Process, Snapshot
 from apex_gpu.text import clipped, counted, duration, printable
 
 SHOWN_BARRIERS = 3
@@ -71,6 +72,16 @@ def _dag_line(dag: Dag, path: CriticalPath) -> str:
             f"{duration(dag.branched_seconds)} reordered"
         )
     return line + ", so its plan was dropped" * (dag.outcome == "no_gain")
+
+
+def busiest_dag_drawing(snapshot: Snapshot) -> str:
+    for process in sorted(snapshot.processes, key=lambda each: -each.work):
+        if dag := leading_dag(process):
+            return dag_drawing(dag, process)
+    raise ApexError(
+        "no dependencies were recorded: that needs `--enable reorder`, "
+        "and batches or graphs that repeat"
+    )
 
 
 def dag_drawing(dag: Dag, process: Process) -> str:

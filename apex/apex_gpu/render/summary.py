@@ -9,7 +9,7 @@ from apex_gpu.render.memory import memory_use, memory_warnings, pool_use
 from apex_gpu.render.schedule import reordering, schedule_lines
 from apex_gpu.render.status import NAME_WIDTH, SIMULATED, last_moments
 from apex_gpu.ring.vocabulary import reason_text
-from apex_gpu.snapshot import Process, Snapshot
+from apex_gpu.snapshot import Process, Snapshot, TimeUse
 from apex_gpu.text import clipped, counted, duration, figure, size
 
 TOP_KERNELS = 5
@@ -93,13 +93,17 @@ def _steps(process: Process, name_it: bool) -> Iterator[str]:
             f"{counted(steps.count, 'step')} of {counted(steps.launches, 'launch')}, "
             f"{duration(steps.seconds)} each on average{others}"
         )
-    if (use := process.time_use) and process.verdict:
-        yield (
-            f"time in synchronisations {use.sync_share:.0%}, copies {use.copy_share:.0%}, "
-            f"allocations {use.allocation_share:.0%}, pauses between calls {use.idle_share:.0%}"
-        )
+    if process.time_use and process.verdict:
+        yield time_shares(process.time_use)
         yield f"{process.verdict.kind}: {process.verdict.evidence}"
         yield f"to try: {process.verdict.advice}"
+
+
+def time_shares(use: TimeUse) -> str:
+    return (
+        f"time in synchronisations {use.sync_share:.0%}, copies {use.copy_share:.0%}, "
+        f"allocations {use.allocation_share:.0%}, pauses between calls {use.idle_share:.0%}"
+    )
 
 
 def _memory(snapshot: Snapshot) -> Iterator[str]:

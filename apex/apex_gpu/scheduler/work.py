@@ -1,10 +1,9 @@
 """A batch or graph as the shim describes it, and its plan."""
 
-from collections.abc import Iterable, Sequence
-
 import numpy as np
 
 from apex_gpu._reader import ffi, lib
+from apex_gpu.longest_path import longest_path
 from apex_gpu.scheduler.mailbox import structure
 
 COUNTS, TASK = structure("apex_work_counts"), structure("apex_task")
@@ -12,18 +11,6 @@ SPAN, EDGE = structure("apex_span"), structure("apex_edge")
 PLAN_HEAD = structure("apex_plan_head")
 # Branches cost the driver something too, so a slightly shorter path is not worth a trial.
 DEPTH_TO_BEAT = 0.95
-
-
-def longest_path(weights: Sequence[float], edges: Iterable[Sequence[int]]) -> list[int]:
-    """The heaviest chain of tasks. Each edge starts (earlier, later), sorted by the second."""
-    ends, before = list(weights), dict[int, int]()
-    for earlier, later, *_ in edges:
-        if ends[earlier] + weights[later] > ends[later]:
-            ends[later], before[later] = ends[earlier] + weights[later], earlier
-    path = [int(np.argmax(ends))]
-    while path[-1] in before:
-        path.append(before[path[-1]])
-    return path[::-1]
 
 
 class Work:

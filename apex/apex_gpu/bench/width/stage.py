@@ -46,7 +46,11 @@ class Stage:
         self.processes: list[SyntheticProcess] = []
         # An installed package has its byte code.
         ignored = ("APEX_", "PYTHONDONTWRITEBYTECODE")
-        env = {name: value for name, value in original_environment().items() if not name.startswith(ignored)}
+        env = {
+            name: value
+            for name, value in original_environment().items()
+            if not name.startswith(ignored)
+        }
         self.env = with_simulator({**env, "APEX_DIR": str(root)})
 
     def add_processes(

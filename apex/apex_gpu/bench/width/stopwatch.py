@@ -9,9 +9,9 @@ import sys
 import time
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda *_: os.kill(pid, signal.SIGTERM))
     start = time.monotonic()
     pid = os.posix_spawn(sys.argv[2], sys.argv[2:], os.environ)
+    signal.signal(signal.SIGTERM, lambda *_: os.kill(pid, signal.SIGTERM))
     _, status, usage = os.wait4(pid, 0)
     cost = time.monotonic() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
     with open(sys.argv[1], "w", encoding="ascii") as file:

@@ -1,0 +1,29 @@
+import pytest
+
+from apex_gpu.bench.width import cases
+from apex_gpu.bench.width.stage import empty_stage
+from apex_gpu.bench.width.table import measurements
+from apex_gpu.recording.reader import find_recordings, merged_snapshot
+
+# These have no input to prepare, and tests of their own.
+WITH_INPUT = [case for case in cases.CASES if case.small and case.command != "doctor"]
+
+
+@pytest.mark.parametrize("case", WITH_INPUT, ids=lambda case: f"{case.command} {case.unit}")
+def test_each_case_runs(case, monkeypatch):
+    monkeypatch.setattr(cases, "GOVERNED_SECONDS", 0)
+    with empty_stage() as stage:
+        assert min(case.prepare(stage, max(1, case.small // 100))()) > 0
+
+
+def test_the_recordings_hold_what_the_table_says():
+    with empty_stage() as stage:
+        stage.record(updates=3, launches=1001, kernels=1000)
+        snapshot = merged_snapshot(find_recordings([stage.root]))
+    assert (snapshot.total("launches"), len(snapshot.busiest.kernels)) == (3000, 1000)
+    assert snapshot.problems == []
+
+
+def test_the_table_has_both_sizes():
+    *_, line = measurements("off", rounds=1)
+    assert line.startswith("off") and line.count("MiB") == 2
