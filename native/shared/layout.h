@@ -15,6 +15,8 @@
 #define APEX_MAX_THREADS 128
 #define APEX_MAX_DEVICES 16
 #define APEX_COST_BUCKETS 256
+/* The first record after a pause this long touches the file, so readers can sleep until then. */
+#define APEX_PAUSE_MILLISECONDS 500
 /* A whole word rather than a flag, so that stray bytes do not switch a job off. */
 #define APEX_SWITCH_OFF 0x46464f21
 
@@ -166,10 +168,10 @@ struct apex_counters {
     uint64_t drain_ticks;
     uint64_t huge_code_bytes;
     uint64_t huge_heap_bytes;
-    uint64_t devices_used; /* bit i: device_uuids[i] ran a kernel */
-    uint64_t last_call_ticks;
-    uint64_t device_bytes; /* the memory of the device last allocated on */
-    uint64_t pool_devices; /* bit i: device_uuids[i] has a pool */
+    uint64_t devices_used;    /* bit i: device_uuids[i] ran a kernel */
+    uint64_t last_call_ticks; /* lags by up to a pause: the newest record has the exact time */
+    uint64_t device_bytes;    /* the memory of the device last allocated on */
+    uint64_t pool_devices;    /* bit i: device_uuids[i] has a pool */
     uint64_t pool_ahead;
     uint64_t pool_ahead_hits;
     uint64_t tensor_bytes; /* PyTorch's own figures, summed over devices */

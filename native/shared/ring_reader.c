@@ -1,4 +1,7 @@
+/* Readers never map a segment: its owner could cut it short, and kill them with SIGBUS. */
+#include <stdbool.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "shared.h"
 
@@ -11,28 +14,57 @@ static uint64_t overwritten(uint64_t cursor, uint64_t written) {
     return written > cursor && written - cursor > READABLE ? written - cursor - READABLE : 0;
 }
 
-size_t apex_ring_read(const struct apex_segment *segment, uint64_t *cursor,
-                      struct apex_record *records, size_t capacity, uint64_t *dropped) {
-    /* Pairs with the writer's release: records below this count are whole. */
-    uint64_t written = __atomic_load_n(&segment->records_written, __ATOMIC_ACQUIRE);
-    if (written <= *cursor || written > PLAUSIBLE_RECORDS)
+static bool read_whole(int file, void *target, size_t bytes, size_t offset) {
+    return !bytes || pread(file, target, bytes, (off_t)offset) == (ssize_t)bytes;
+}
+
+struct bounds {
+    uint64_t low, high;
+};
+
+/* The kernel need not copy a word in one piece, so one reading could be torn by a carry. */
+static bool read_count(int file, struct bounds *written) {
+    uint64_t first, second;
+    size_t offset = offsetof(struct apex_segment, records_written);
+    if (!read_whole(file, &first, sizeof first, offset) ||
+        !read_whole(file, &second, sizeof second, offset))
+        return false;
+    *written = first < second ? (struct bounds){first, second} : (struct bounds){second, first};
+    return true;
+}
+
+static bool read_slots(int file, struct apex_record *records, size_t start, size_t count) {
+    return read_whole(file, records, count * sizeof *records,
+                      offsetof(struct apex_segment, ring) + start * sizeof *records);
+}
+
+long apex_ring_read(int file, uint64_t *cursor, struct apex_record *records, size_t capacity,
+                    uint64_t *dropped) {
+    struct bounds written;
+    if (!read_count(file, &written))
+        return -1;
+    if (written.low <= *cursor || written.low > PLAUSIBLE_RECORDS)
         return 0;
-    uint64_t first = *cursor + overwritten(*cursor, written);
-    size_t count = written - first < capacity ? written - first : capacity;
+    /* Pairs with the writer's release: records below this count are whole. */
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    uint64_t first = *cursor + overwritten(*cursor, written.low);
+    size_t count = written.low - first < capacity ? written.low - first : capacity;
     size_t start = first % APEX_RING_RECORDS;
     size_t before_wrap = count < APEX_RING_RECORDS - start ? count : APEX_RING_RECORDS - start;
-    memcpy(records, &segment->ring[start], before_wrap * sizeof *records);
-    memcpy(records + before_wrap, segment->ring, (count - before_wrap) * sizeof *records);
+    if (!read_slots(file, records, start, before_wrap) ||
+        !read_slots(file, records + before_wrap, 0, count - before_wrap))
+        return -1;
 
     /* Keeps the copy ahead of the second look, which finds what was overwritten meanwhile. */
     __atomic_thread_fence(__ATOMIC_ACQUIRE);
-    uint64_t torn =
-        overwritten(first, __atomic_load_n(&segment->records_written, __ATOMIC_RELAXED));
+    if (!read_count(file, &written))
+        return -1;
+    uint64_t torn = overwritten(first, written.high);
     if (torn > count)
         torn = count;
     if (torn)
         memmove(records, records + torn, (count - torn) * sizeof *records);
     *dropped += first - *cursor + torn;
     *cursor = first + count;
-    return count - torn;
+    return (long)(count - torn);
 }

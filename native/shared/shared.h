@@ -35,9 +35,10 @@ int apex_file_is_held(int file);
 /* Removes the files of dead processes and runs. */
 void apex_folder_clean(int folder);
 
-/* ring_reader.c. Copies up to `capacity` records from *cursor on and advances it. Records
- * overwritten before they were read are added to *dropped. Safe on any segment contents. */
-size_t apex_ring_read(const struct apex_segment *segment, uint64_t *cursor,
-                      struct apex_record *records, size_t capacity, uint64_t *dropped);
+/* ring_reader.c. Copies up to `capacity` records of a segment's file from *cursor on, and advances
+ * it. Records overwritten before they were read are added to *dropped. Returns how many, or -1 if
+ * the file is too short. Safe on any contents. */
+long apex_ring_read(int file, uint64_t *cursor, struct apex_record *records, size_t capacity,
+                    uint64_t *dropped);
 
 #endif

@@ -11,7 +11,8 @@ from control.waiting import wait_until
 from shim.harness import DRIVER, PROGRAMS, Build
 
 HERE = Path(__file__).resolve().parent
-JOB = ["-rdynamic", HERE / "job.c", PROGRAMS / "case.c", PROGRAMS / "gpu.c"]
+SCENES = [HERE / "job.c", HERE / "bus_errors.c"]
+JOB = ["-rdynamic", *SCENES, PROGRAMS / "case.c", PROGRAMS / "gpu.c"]
 # As in job.c: the launches of work(), and of a job that opens a GPU and works once or twice.
 WORK = 200
 ONCE, TWICE = 1 + WORK, 1 + 2 * WORK
@@ -65,8 +66,8 @@ class Job:
         return wait_until(find)
 
     def wait_until_watched(self):
-        maps = Path(f"/proc/{self.control_plane().pid}/maps")
-        wait_until(lambda: ".apex\n" in maps.read_text())
+        watcher = self.control_plane()
+        wait_until(lambda: any(file.path.endswith(".apex") for file in watcher.open_files()))
 
     def finish(self):
         """The job must succeed, and APEX may say nothing but lines of its own."""

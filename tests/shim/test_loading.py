@@ -51,7 +51,7 @@ def test_exports():
     assert {"cublasGemmEx@libcublas.so.12", "cublasGemmEx@libcublas.so.13"} <= exports
     assert "cudaGetDevice@libcudart.so.13" in exports
     by_default = {name.partition("@")[0] for name in exports if name.count("@") != 1}
-    assert by_default == {"dlsym", "__gmon_start__"}
+    assert by_default == {"dlsym", "__gmon_start__", "sigaction", "signal", "__sysv_signal"}
     others = {name.partition("@")[0] for name in exports if not name.startswith("cu")}
     assert others - by_default == {
         "pthread_cond_wait",

@@ -1,9 +1,11 @@
-"""One process's segment, mapped read-only."""
+"""One process's segment. It is read, not mapped, so that a file cut short is only an error."""
 
-import mmap
 import os
 import stat
 import uuid
+from contextlib import ExitStack
+from functools import cached_property
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,8 @@ from apex_gpu.ring.vocabulary import FEATURES, REASONS, reason_name
 
 LONGEST_NAME = 4096
 SLOWEST_CLOCK, FASTEST_CLOCK = 10**6, 10**11
+WRONG_SIZE = "it has the wrong size"
+OFFSETS = {name: field.offset for name, field in ffi.typeof("struct apex_segment").fields}
 _COUNTER_FIELDS = SEGMENT["counters"]
 COUNTERS = tuple(name for name in _COUNTER_FIELDS.names or () if not _COUNTER_FIELDS[name].shape)
 
@@ -52,44 +56,54 @@ class Segment:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.names: list[str] = []
-        self._file = open(open_own(path, os.O_RDONLY), "rb", buffering=0)  # noqa: SIM115
-        try:
-            self._map()
-        except BaseException:
-            self._file.close()
-            raise
+        with ExitStack() as opened:
+            self._file = opened.enter_context(FileIO(open_own(path, os.O_RDONLY)))
+            self._check_format()
+            self.identity = self._read_identity()
+            self._opened = opened.pop_all()
         self._cursor = ffi.new("uint64_t *")
         self._dropped = ffi.new("uint64_t *")
         self._name_bytes_left: int = lib.APEX_NAME_BYTES
 
-    def _map(self) -> None:
+    def _check_format(self) -> None:
         magic, version = np.frombuffer(self._file.read(8).ljust(8), np.uint32).tolist()
         if magic != lib.APEX_MAGIC:
             raise SegmentError("not an APEX segment")
         if version != lib.APEX_LAYOUT_VERSION:
             raise SegmentError(f"written by another release of APEX (layout {version})")
         self._check_size()
-        memory = mmap.mmap(self._file.fileno(), SEGMENT.itemsize, access=mmap.ACCESS_READ)
-        self._pointer = ffi.from_buffer("struct apex_segment *", memory)
-        self._view: Any = np.frombuffer(memory, SEGMENT)[0]
-        self.identity = self._read_identity()
-
-    def close(self) -> None:
-        self._file.close()
-        # The mapping goes with its last view.
-        del self._pointer, self._view
 
     def _check_size(self) -> None:
-        # Touching a mapped page past the end of its file is fatal, so every read starts here.
         if os.fstat(self._file.fileno()).st_size != SEGMENT.itemsize:
-            raise SegmentError("it has the wrong size")
+            raise SegmentError(WRONG_SIZE)
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _bytes(self, offset: int, size: int) -> bytes:
+        data = os.pread(self._file.fileno(), size, offset)
+        if len(data) < size:
+            raise SegmentError(WRONG_SIZE)
+        return data
+
+    def _read(self, field: str) -> Any:
+        kind = SEGMENT[field]
+        return np.frombuffer(self._bytes(OFFSETS[field], kind.itemsize), kind)[0]
+
+    def _read_part(self, field: str, start: int, stop: int) -> Any:
+        """A slice of an array."""
+        kind = SEGMENT[field].base
+        offset, size = OFFSETS[field] + start * kind.itemsize, max(0, stop - start) * kind.itemsize
+        return np.frombuffer(self._bytes(offset, size), kind)
+
+    def word(self, field: str) -> int:
+        return int.from_bytes(self._bytes(OFFSETS[field], 8), "little")
 
     def is_alive(self) -> bool:
         return bool(lib.apex_file_is_held(self._file.fileno()))
 
     def has_used_a_gpu(self) -> bool:
-        self._check_size()
-        return bool(self._pointer.counters.devices_used)
+        return bool(self._read("counters")["devices_used"])
 
     @property
     def records_dropped(self) -> int:
@@ -97,89 +111,88 @@ class Segment:
 
     def skip_history(self) -> None:
         """For a reader that attaches late: what was overwritten before then is not a loss."""
-        self._check_size()
-        self._cursor[0] = max(0, int(self._view["records_written"]) - lib.APEX_RING_RECORDS + 1)
+        self._cursor[0] = max(0, self.word("records_written") - lib.APEX_RING_RECORDS + 1)
 
     def read_records(self) -> Records:
         """Returns the records written since the last call, and brings `names` up to date."""
-        self._check_size()
-        waiting = int(self._view["records_written"]) - self._cursor[0]
+        waiting = self.word("records_written") - self._cursor[0]
         records = np.empty(min(max(waiting, 0), lib.APEX_RING_RECORDS), RECORD)
-        target = ffi.from_buffer("struct apex_record[]", records)
-        count = lib.apex_ring_read(self._pointer, self._cursor, target, len(records), self._dropped)
-        self._read_names()
+        target, file = ffi.from_buffer("struct apex_record[]", records), self._file.fileno()
+        count = lib.apex_ring_read(file, self._cursor, target, len(records), self._dropped)
+        if count < 0:
+            raise SegmentError(WRONG_SIZE)
+        self.current_names()
         return records[:count]
 
-    def _read_names(self) -> None:
-        count = min(int(self._view["name_count"]), MAX_NAMES)
-        for offset, length, _ in self._view["names"][len(self.names) : count].tolist():
-            length = min(length, LONGEST_NAME, self._name_bytes_left)
-            self._name_bytes_left -= length
-            self.names.append(_text(ffi.buffer(self._pointer.name_bytes)[offset : offset + length]))
+    def current_names(self) -> list[str]:
+        count = min(self.word("name_count"), MAX_NAMES)
+        if count > len(self.names):
+            for offset, length, _ in self._read_part("names", len(self.names), count).tolist():
+                room = max(0, lib.APEX_NAME_BYTES - offset)
+                length = min(length, room, LONGEST_NAME, self._name_bytes_left)
+                self._name_bytes_left -= length
+                self.names.append(_text(self._bytes(OFFSETS["name_bytes"] + offset, length)))
+        return self.names
 
     def read_state(self, alive: bool = True) -> State:
         """`alive` is the caller's to say, as it must be asked before the last records are read."""
         self._check_size()
-        self._read_names()
-        view, counters, now = self._view, self._view["counters"].copy(), lib.apex_ticks()
-        submitted = int(view["operations_submitted"])
-        depth = max(0, int(view["operations_queued"]) - submitted)
+        names, counters, now = self.current_names(), self._read("counters"), lib.apex_ticks()
+        totals = {name: int(counters[name]) for name in COUNTERS}
+        totals["last_call_ticks"] = max(totals["last_call_ticks"], self._newest_record_ticks())
+        submitted = self.word("operations_submitted")
+        depth = max(0, self.word("operations_queued") - submitted)
         inline = zip(REASONS, counters["inline_launches"].tolist(), strict=True)
+        features = zip(FEATURES, self._read("features").tolist(), strict=True)
         return State(
             ticks=now,
             alive=alive,
-            switched_off=int(view["switch_off"]) == lib.APEX_SWITCH_OFF,
-            gpus=list(self._uuids(int(counters["devices_used"])).values()),
-            counters={name: int(counters[name]) for name in COUNTERS},
+            switched_off=self.word("switch_off") == lib.APEX_SWITCH_OFF,
+            gpus=list(self._uuids(totals["devices_used"]).values()),
+            counters=totals,
             inline_launches={reason: count for reason, count in inline if count},
             deferred_launch_seconds=self._median_seconds(counters["deferred_cost"]),
             inline_launch_seconds=self._median_seconds(counters["inline_cost"]),
             features={
                 name: Feature(reason_name(reason), _text(detail))
-                for name, (reason, detail) in zip(FEATURES, view["features"].tolist(), strict=True)
+                for name, (reason, detail) in features
             },
             calls=self._calls(now),
             queue_depth=depth,
-            queue_age_seconds=self._age(int(view["oldest_queued_ticks"]), now) if depth else 0.0,
+            queue_age_seconds=self._age(self.word("oldest_queued_ticks"), now) if depth else 0.0,
             records_dropped=self.records_dropped,
-            name_launches=view["names"]["launches"][: len(self.names)].tolist(),
+            name_launches=self._read_part("names", 0, len(names))["launches"].tolist(),
         )
+
+    def _newest_record_ticks(self) -> int:
+        written = self.word("records_written")
+        slot = (written - 1) % lib.APEX_RING_RECORDS
+        return int(self._read_part("ring", slot, slot + 1)["time"][0]) if written else 0
+
+    def is_enabled(self, feature: str) -> bool:
+        return bool(self._read("features")[FEATURES.index(feature)]["reason"] != lib.APEX_DISABLED)
+
+    def pool_gpus(self) -> dict[int, str]:
+        """The UUIDs of the devices that have a pool, by their index in the plan."""
+        return self._uuids(int(self._read("counters")["pool_devices"]))
 
     def switch_off(self) -> None:
         """Asks the shim to submit what it holds and pass everything through from then on."""
         self.write_word("switch_off", lib.APEX_SWITCH_OFF)
 
     def write_plan(self, offset: int, data: bytes) -> None:
-        self._write("plan", offset, data)
-
-    def word(self, field: str) -> int:
-        self._check_size()
-        return int(self._view[field])
+        os.pwrite(self._writable.fileno(), data, OFFSETS["plan"] + offset)
 
     def write_word(self, field: str, value: int) -> None:
-        self._write(field, 0, np.uint64(value).tobytes())
+        os.pwrite(self._writable.fileno(), value.to_bytes(8, "little"), OFFSETS[field])
 
-    def current_names(self) -> list[str]:
-        self._check_size()
-        self._read_names()
-        return self.names
-
-    def is_enabled(self, feature: str) -> bool:
-        self._check_size()
-        return bool(self._view["features"][FEATURES.index(feature)]["reason"] != lib.APEX_DISABLED)
-
-    def pool_gpus(self) -> dict[int, str]:
-        """The UUIDs of the devices that have a pool, by their index in the plan."""
-        self._check_size()
-        return self._uuids(self._pointer.counters.pool_devices)
-
-    def _write(self, field: str, offset: int, data: bytes) -> None:
-        with open(open_own(self.path, os.O_WRONLY), "wb", buffering=0) as file:
-            file.seek(ffi.offsetof("struct apex_segment", field) + offset)
-            file.write(data)
+    @cached_property
+    def _writable(self) -> FileIO:
+        """Kept open, as closing it would wake every sleeping reader."""
+        return self._opened.enter_context(FileIO(open_own(self.path, os.O_WRONLY), "w"))
 
     def _read_identity(self) -> Identity:
-        raw = self._view["identity"].copy()
+        raw = self._read("identity")
         if not SLOWEST_CLOCK <= raw["ticks_per_second"] <= FASTEST_CLOCK:
             raise SegmentError("its clock rate is damaged")
         return Identity(
@@ -201,7 +214,7 @@ class Segment:
         )
 
     def _uuids(self, used: int) -> dict[int, str]:
-        uuids = enumerate(self._view["identity"]["device_uuids"])
+        uuids = enumerate(self._read("identity")["device_uuids"])
         return {
             bit: f"GPU-{uuid.UUID(bytes=raw.tobytes())}" for bit, raw in uuids if used >> bit & 1
         }
@@ -210,7 +223,7 @@ class Segment:
         return self.identity.seconds(max(0, now - since)) if since else 0.0
 
     def _calls(self, now: int) -> list[Call]:
-        threads = self._view["threads"].copy()
+        threads = self._read("threads")
         busy = threads[(threads["tid"] != 0) & (threads["call"] != 0)]
         return [
             Call(tid, self.names[call] if call < len(self.names) else "", self._age(since, now))

@@ -12,11 +12,14 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "core/guard.h"
 #include "core/identity.h"
 #include "core/lock.h"
 #include "core/options.h"
+#include "core/time.h"
 
 /* NCCL and data loaders need shared memory more than APEX does. */
 enum { SEGMENTS_TO_LEAVE_ROOM_FOR = 12 };
@@ -38,12 +41,16 @@ bool segment_has_room(int file, size_t bytes) {
                                   SEGMENTS_TO_LEAVE_ROOM_FOR);
 }
 
-static void map_privately(void) {
-    /* Replacing a mapping of the same size can fail only for lack of kernel memory, and then
-     * leaves the old one in place. */
-    void *mapped = mmap(segment, SEGMENT_BYTES, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-    (void)mapped;
+/* Replacing a mapping of the same size can fail only for lack of kernel memory, and then leaves
+ * the old one in place. A raw call, as signal handlers make it and mmap is often interposed. */
+static bool map_privately(void) {
+    return syscall(SYS_mmap, segment, (size_t)SEGMENT_BYTES, (long)(PROT_READ | PROT_WRITE),
+                   (long)(MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED), -1L, 0L) != -1;
+}
+
+/* The file was cut short, so the process runs on without it. */
+static bool leave_file(const void *fault) {
+    return (uintptr_t)fault - (uintptr_t)segment < SEGMENT_BYTES && map_privately();
 }
 
 /* The mapping keeps the lock, so the program may close every descriptor. */
@@ -54,6 +61,7 @@ static bool map_file(int file) {
         mmap(NULL, SEGMENT_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
     if (shared == MAP_FAILED)
         return false;
+    guard_start(leave_file);
     lock();
     memcpy(shared, segment, offsetof(struct apex_segment, names));
     bool is_mapped = mremap(shared, SEGMENT_BYTES, SEGMENT_BYTES, MREMAP_MAYMOVE | MREMAP_FIXED,
@@ -93,6 +101,18 @@ void segment_publish(void) {
     close(folder);
 }
 
+COLD uint64_t segment_wake_readers(uint64_t now) {
+    static uint64_t last_call;
+    uint64_t pause = ticks_in_microseconds(APEX_PAUSE_MILLISECONDS * UINT64_C(1000));
+    if (excess(now, last_call) > pause && *published_path) {
+        int saved_errno = errno;
+        utimensat(AT_FDCWD, published_path, NULL, AT_SYMLINK_NOFOLLOW);
+        errno = saved_errno;
+    }
+    segment->counters.last_call_ticks = last_call = now;
+    return now + pause / 2;
+}
+
 void segment_at_exit(void) {
     if (*published_path && !*options()->run)
         unlink(published_path);
@@ -101,4 +121,5 @@ void segment_at_exit(void) {
 void segment_after_fork(void) {
     *published_path = 0;
     map_privately();
+    guard_after_fork();
 }

@@ -19,6 +19,9 @@ void segment_publish(void);
 const char *segment_path(void);
 /* Whether a file that large may be made where `file` is. */
 bool segment_has_room(int file, size_t bytes);
+/* Touches the file if a record at `now` ends a pause, in which readers may have gone to sleep.
+ * Returns the time until which records need not call it. Needs the lock. */
+uint64_t segment_wake_readers(uint64_t now);
 void segment_at_exit(void);
 void segment_after_fork(void);
 

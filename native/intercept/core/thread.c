@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/activity.h"
+#include "core/guard.h"
 #include "core/segment.h"
 
 _Static_assert(offsetof(struct thread, light_entry) == 0, "stubs.S reads it");
@@ -37,6 +38,7 @@ static void create_exit_key(void) {
 COLD void thread_register(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, create_exit_key);
+    guard_thread();
     self.slot = &overflow_slot;
     self.tid = (int)syscall(SYS_gettid);
     self.slot_index = APEX_MAX_THREADS - 1;

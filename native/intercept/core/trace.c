@@ -8,6 +8,7 @@
 enum { MAX_NAME_LENGTH = 4096, PREFETCH_RECORDS = 8 };
 
 static uint64_t records_written CALLERS_WRITE;
+static uint64_t readers_awake_until CALLERS_WRITE;
 static uint32_t name_count = 1, name_bytes_used;
 static struct map names_by_hash;
 
@@ -16,10 +17,11 @@ void trace_record(struct apex_record record) {
     /* A reader that sees any of this record also sees the count that disowned its slot. */
     __atomic_thread_fence(__ATOMIC_RELEASE);
     segment->ring[records_written % APEX_RING_RECORDS] = record;
-    segment->counters.last_call_ticks = record.time;
     /* A reader that sees the count sees the whole record. */
     __atomic_store_n(&segment->records_written, ++records_written, __ATOMIC_RELEASE);
     prefetch_for_write(&segment->ring[(records_written + PREFETCH_RECORDS) % APEX_RING_RECORDS]);
+    if (unlikely(record.time > readers_awake_until))
+        readers_awake_until = segment_wake_readers(record.time);
 }
 
 void trace_launch(struct apex_record record, enum apex_reason reason) {

@@ -1,0 +1,200 @@
+#include "core/guard.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "core/lock.h"
+#include "loader/binding.h"
+
+enum setter { SIGACTION, BSD_SIGNAL, SYSV_SIGNAL, SETTER_COUNT };
+typedef int action_setter(int, const struct sigaction *, struct sigaction *);
+typedef sighandler_t handler_setter(int, sighandler_t);
+
+static bool (*repair_fault)(const void *address);
+static pid_t guarded_pid;
+static struct spinlock choosing;
+static struct sigaction programs_choice;
+
+static void *real_setter(enum setter setter) {
+    static const char *const names[] = {"sigaction", "signal", "__sysv_signal"};
+    static void *real[SETTER_COUNT];
+    if (unlikely(!PEEK(real[setter])))
+        POKE(real[setter], dlsym_from(NULL, RTLD_NEXT, names[setter]));
+    return PEEK(real[setter]);
+}
+
+/* Signal handlers call these, and must not be the ones to look them up. */
+__attribute__((constructor)) static void find_setters(void) {
+    for (enum setter setter = 0; setter < SETTER_COUNT; setter++)
+        real_setter(setter);
+}
+
+static void set_action(const struct sigaction *action) {
+    ((action_setter *)real_setter(SIGACTION))(SIGBUS, action, NULL);
+}
+
+static struct sigaction current_action(void) {
+    struct sigaction action = {0};
+    ((action_setter *)real_setter(SIGACTION))(SIGBUS, NULL, &action);
+    return action;
+}
+
+static bool has_handler(const struct sigaction *action) {
+    return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
+}
+
+/* A child of vfork shares this memory, but has signal actions of its own. */
+static bool is_guarded_process(void) { return PEEK(guarded_pid) == getpid(); }
+
+static void mask_bus_error(int how) {
+    sigset_t bus_error;
+    sigemptyset(&bus_error);
+    sigaddset(&bus_error, SIGBUS);
+    pthread_sigmask(how, &bus_error, NULL);
+}
+
+static void lock_choice(sigset_t *mask) {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, mask);
+    spin_lock(&choosing);
+}
+
+static void unlock_choice(const sigset_t *mask) {
+    spin_unlock(&choosing);
+    pthread_sigmask(SIG_SETMASK, mask, NULL);
+}
+
+static struct sigaction take_programs_choice(void) {
+    if (!is_guarded_process())
+        return programs_choice;
+    sigset_t mask;
+    lock_choice(&mask);
+    struct sigaction choice = programs_choice;
+    if (has_handler(&choice) && choice.sa_flags & SA_RESETHAND)
+        programs_choice.sa_handler = SIG_DFL;
+    unlock_choice(&mask);
+    return choice;
+}
+
+/* Sent again with its own details, so that a core file shows the fault and not this. */
+static void die_on_return(siginfo_t *info) {
+    set_action(&(struct sigaction){.sa_handler = SIG_DFL});
+    mask_bus_error(SIG_BLOCK);
+    if (syscall(SYS_rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), SIGBUS, info) != 0)
+        (void)raise(SIGBUS);
+}
+
+static void on_bus_error(int number, siginfo_t *info, void *context) {
+    int saved_errno = errno;
+    bool is_repaired = info->si_code == BUS_ADRERR && repair_fault(info->si_addr);
+    errno = saved_errno;
+    if (is_repaired)
+        return;
+    struct sigaction choice = take_programs_choice();
+    /* The kernel lets nobody ignore a fault. */
+    bool is_fault = info->si_code > 0 && info->si_code != BUS_MCEERR_AO;
+    if (has_handler(&choice) && choice.sa_flags & SA_SIGINFO)
+        choice.sa_sigaction(number, info, context);
+    else if (has_handler(&choice))
+        choice.sa_handler(number);
+    else if (choice.sa_handler == SIG_DFL || is_fault)
+        die_on_return(info);
+}
+
+/* The program's handler keeps its mask and its stack, as the guard takes them over. */
+static void stand_guard(void) {
+    struct sigaction action = current_action();
+    if (action.sa_sigaction == on_bus_error)
+        return;
+    programs_choice = action;
+    int flags = has_handler(&action) ? action.sa_flags : SA_ONSTACK | SA_RESTART;
+    action.sa_flags = (int)((unsigned)flags & ~SA_RESETHAND) | SA_SIGINFO;
+    action.sa_sigaction = on_bus_error;
+    set_action(&action);
+}
+
+/* False if code that got past the exports below has taken the signal. It may chain to the guard,
+ * so the guard must never chain to it. */
+static bool stand_down(void) {
+    bool is_standing = current_action().sa_sigaction == on_bus_error;
+    if (is_standing)
+        set_action(&programs_choice);
+    return is_standing;
+}
+
+void guard_start(bool (*repair)(const void *address)) {
+    sigset_t mask;
+    lock_choice(&mask);
+    repair_fault = repair;
+    POKE(guarded_pid, getpid());
+    stand_guard();
+    unlock_choice(&mask);
+    guard_thread();
+}
+
+void guard_thread(void) {
+    if (PEEK(guarded_pid))
+        mask_bus_error(SIG_UNBLOCK);
+}
+
+void guard_after_fork(void) {
+    if (guarded_pid)
+        stand_down();
+    guarded_pid = 0;
+}
+
+/* The program's own call runs with its last choice back in place, so it never sees the guard. */
+struct change {
+    bool is_locked, was_standing;
+    sigset_t mask;
+};
+
+static void change_begins(struct change *change, int number) {
+    change->is_locked = false;
+    if (number != SIGBUS || !PEEK(guarded_pid))
+        return;
+    change->is_locked = is_guarded_process();
+    if (change->is_locked)
+        lock_choice(&change->mask);
+    change->was_standing = stand_down();
+}
+
+static void change_ends(const struct change *change) {
+    if (!change->is_locked)
+        return;
+    if (change->was_standing)
+        stand_guard();
+    unlock_choice(&change->mask);
+}
+
+int guarded_sigaction(int, const struct sigaction *, struct sigaction *) __asm__("sigaction");
+EXPORTED int guarded_sigaction(int number, const struct sigaction *action, struct sigaction *old) {
+    struct change change;
+    change_begins(&change, number);
+    int result = ((action_setter *)real_setter(SIGACTION))(number, action, old);
+    change_ends(&change);
+    return result;
+}
+
+static sighandler_t set_handler(enum setter setter, int number, sighandler_t handler) {
+    struct change change;
+    change_begins(&change, number);
+    sighandler_t old = ((handler_setter *)real_setter(setter))(number, handler);
+    change_ends(&change);
+    return old;
+}
+
+sighandler_t guarded_signal(int, sighandler_t) __asm__("signal");
+EXPORTED sighandler_t guarded_signal(int number, sighandler_t handler) {
+    return set_handler(BSD_SIGNAL, number, handler);
+}
+
+/* What `signal` means in strict ISO C. */
+sighandler_t guarded_sysv_signal(int, sighandler_t) __asm__("__sysv_signal");
+EXPORTED sighandler_t guarded_sysv_signal(int number, sighandler_t handler) {
+    return set_handler(SYSV_SIGNAL, number, handler);
+}

@@ -1,0 +1,15 @@
+/* Touching a mapped file past its end raises SIGBUS, and anyone who may write the segment can cut
+ * it short. The guard takes those faults, and gives every other SIGBUS to whatever the program has
+ * chosen for it, then or later. */
+#ifndef APEX_GUARD_H
+#define APEX_GUARD_H
+
+#include "base.h"
+
+/* `repair` runs in a signal handler. It returns true if the address can now be touched. */
+void guard_start(bool (*repair)(const void *address));
+/* For each thread that will touch the segment: a fault in one that blocks the signal is fatal. */
+void guard_thread(void);
+void guard_after_fork(void);
+
+#endif
