@@ -9,13 +9,19 @@ from cffi import FFI
 SHARED = Path("native", "shared")
 # cdef takes declarations and integer constants, and no other directive.
 OTHER_DIRECTIVES = re.compile(r"^#(?!define \w+ \w).*$", re.MULTILINE)
+INOTIFY = """
+static const int IN_ATTRIB, IN_CLOSE_WRITE, IN_CREATE, IN_DELETE, IN_MOVE;
+int inotify_init1(int flags);
+int inotify_add_watch(int inotify, const char *path, uint32_t mask);
+"""
 
 builder = FFI()
 for header in ("pool_plan.h", "pool_policy.h", "hazards.h", "letters.h", "layout.h", "shared.h"):
     builder.cdef(OTHER_DIRECTIVES.sub("", (SHARED / header).read_text()))
+builder.cdef(INOTIFY)
 builder.set_source(
     "apex_gpu._reader",
-    '#include "shared.h"',
+    '#include <sys/inotify.h>\n#include "shared.h"',
     sources=sorted(map(str, SHARED.glob("*.c"))),
     depends=sorted(map(str, SHARED.glob("*.h"))),
     include_dirs=[str(SHARED)],

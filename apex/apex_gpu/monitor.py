@@ -8,6 +8,7 @@
 A monitor is for one thread. Snapshots never change, so any thread may use them.
 """
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -23,8 +24,9 @@ from apex_gpu.governor.status import published
 from apex_gpu.gpus import GpuReader
 from apex_gpu.oracle.company import Company, company_on
 from apex_gpu.oracle.service import Oracle
-from apex_gpu.ring.folder import POLL_SECONDS, Run, user_folders, users_segment_paths
+from apex_gpu.ring.folder import Run, user_folders, users_segment_paths
 from apex_gpu.ring.layout import RECORD, Records
+from apex_gpu.ring.pace import File, Pace
 from apex_gpu.ring.segment import Segment, SegmentError
 from apex_gpu.ring.state import Schedule
 from apex_gpu.scheduler.published import published_schedule
@@ -47,11 +49,20 @@ class _Follower:
         self._batches: list[Records] = []
         self._names_sent = self._lost = 0
         self._schedule: Schedule | None = None
+        self._is_waiting = False
         self.gpus: list[str] = []
         self.oracle: Oracle | None = None
         self.scheduler: Scheduler | None = None
 
-    def read(self) -> None:
+    @property
+    def patience(self) -> float:
+        """How long it can go without a poll, while its process writes no record."""
+        services = (each.patience for each in (self.oracle, self.scheduler) if each)
+        # A process that waits for its GPU is not idle, and its power is worth following.
+        return min([UPDATE_SECONDS if self._is_waiting else math.inf, *services])
+
+    def read(self) -> bool:
+        """Returns whether there were records."""
         dropped = self.segment.records_dropped
         records = self.segment.read_records()
         if self.oracle:
@@ -66,6 +77,7 @@ class _Follower:
             self._batches.append(records)
         if sum(map(len, self._batches)) >= UPDATE_RECORDS:
             self.send()
+        return bool(len(records))
 
     def send(self, alive: bool = True) -> None:
         state = self.segment.read_state(alive)
@@ -77,6 +89,7 @@ class _Follower:
         self._emit(Update(self.segment.identity, names, self._lost, records, state))
         self._batches, self._lost, self.gpus = [], 0, state.gpus
         self._names_sent += len(names)
+        self._is_waiting = bool(state.calls or state.queue_depth)
 
 
 class Monitor:
@@ -108,6 +121,7 @@ class Monitor:
         self._tried_simulator = self._has_polled = False
         self._next_update = 0.0
         self._analyzer: Analyzer | None = None
+        self._pace = Pace(all_users, run.id if run else "")
 
     def __enter__(self) -> "Monitor":
         return self
@@ -115,6 +129,7 @@ class Monitor:
     def __exit__(self, *_: object) -> None:
         while self._followers:
             self._followers.popitem()[1].segment.close()
+        self._pace.close()
         self._stop_analysing()
 
     def watch(self, seconds: float) -> None:
@@ -122,10 +137,16 @@ class Monitor:
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
             self.poll()
-            time.sleep(min(left, POLL_SECONDS))
+            self.wait(left)
+
+    def wait(self, seconds: float = math.inf, *files: File) -> None:
+        """Sleeps until a poll is due, `seconds` have passed, or one of `files` is readable."""
+        self._pace.wait(
+            min([seconds, *(each.patience for each in self._followers.values())]), files
+        )
 
     def poll(self) -> None:
-        """Call this every POLL_SECONDS, or a busy process's ring overflows."""
+        """Call this after every wait(), or a busy process's ring overflows."""
         self._poll(update=time.monotonic() >= self._next_update)
 
     def snapshot(self) -> Snapshot:
@@ -176,7 +197,8 @@ class Monitor:
             try:
                 # Asked first, so that a dead process's last records are all read.
                 alive = follower.segment.is_alive()
-                follower.read()
+                if follower.read():
+                    self._pace.stay_awake()
                 # Energy counts from the first kernel, so that one is not kept waiting.
                 starts = not follower.gpus and follower.segment.has_used_a_gpu()
                 if update or starts or not alive:
@@ -207,6 +229,9 @@ class Monitor:
             except (SegmentError, OSError) as error:
                 self._retire(path, error)
         self._has_polled = True
+        # A process whose file was deleted has no way to wake its readers.
+        if self._followers.keys() - set(paths):
+            self._pace.stay_awake()
         if not self._run:
             for path in self._passed_over.keys() - set(paths):
                 del self._passed_over[path]

@@ -42,6 +42,22 @@ SCENE(works_until_told) {
     while (pthread_tryjoin_np(listener, NULL) != 0);
 }
 
+/* After a pause it makes one call, of the kind that its argument names. */
+SCENE(rests) {
+    struct gpu gpu = open_gpu(0);
+    CUdeviceptr block;
+    for (int i = 0; i < ROUNDS * 2; i++)
+        work(&gpu);
+    meet_test();
+    if (strcmp(arguments[0], "launch") == 0)
+        OK(step(&gpu));
+    else if (strcmp(arguments[0], "memset") == 0)
+        OK(cuMemsetD32Async(gpu.buffer, 0, 1, gpu.stream));
+    else
+        OK(cuMemAlloc(&block, BLOCK_BYTES));
+    meet_test();
+}
+
 SCENE(closes_every_descriptor) {
     struct gpu gpu = open_gpu(0);
     work(&gpu);

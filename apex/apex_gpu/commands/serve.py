@@ -1,6 +1,6 @@
 import click
 
-from apex_gpu.metrics import DEFAULT_HOST, DEFAULT_PORT, PUBLISH_SECONDS
+from apex_gpu.metrics import DEFAULT_HOST, DEFAULT_PORT
 
 
 @click.command(context_settings={"show_default": True})
@@ -13,6 +13,7 @@ def command(host: str, port: int, all_users: bool) -> None:
     It follows every process under `apex run` or LD_PRELOAD, and every GPU, and is the memory oracle
     of the preloaded ones. Jobs do not depend on it, so it can be started and stopped at any time.
     """
+    import math
     import signal
     import sys
 
@@ -25,11 +26,14 @@ def command(host: str, port: int, all_users: bool) -> None:
         say(f"metrics are at {server.url}")
         known: list[str] = []
         while True:
-            snapshot = monitor.snapshot()
-            server.exposition.publish(snapshot)
-            problems = [*snapshot.problems, *snapshot.missing_readings]
-            for problem in problems:
-                if problem not in known:
-                    say(problem)
-            known = problems
-            monitor.watch(PUBLISH_SECONDS)
+            if server.is_due:
+                snapshot = monitor.snapshot()
+                server.publish(snapshot)
+                problems = [*snapshot.problems, *snapshot.missing_readings]
+                for problem in problems:
+                    if problem not in known:
+                        say(problem)
+                known = problems
+            else:
+                monitor.poll()
+            monitor.wait(math.inf, server.demand)

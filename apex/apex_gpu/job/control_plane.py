@@ -1,5 +1,6 @@
 """The process that watches a job. It is apart from the supervisor, so its death costs nothing."""
 
+import math
 import os
 import select
 import signal
@@ -103,21 +104,21 @@ def _follow(
     address: tuple[str, int] | None,
     channel: socket.socket,
 ) -> None:
-    metrics, next_publication = None, 0.0
+    metrics = None
     if address:
-        from apex_gpu.metrics import PUBLISH_SECONDS
-        from apex_gpu.metrics.job import JobMetrics
+        from apex_gpu.metrics.job import serve_job_metrics, with_gpus_in_use
 
-        metrics = JobMetrics(*address)
+        metrics = serve_job_metrics(*address)
+    files = (channel, metrics.demand) if metrics else (channel,)
     monitor.poll()
-    while not _job_ends_within(POLL_SECONDS, channel):
-        if metrics and metrics.is_serving and time.monotonic() >= next_publication:
-            metrics.publish(monitor.snapshot())
-            next_publication = time.monotonic() + PUBLISH_SECONDS
+    while not _job_ends_within(0, channel):
+        if metrics and metrics.is_due:
+            metrics.publish(with_gpus_in_use(monitor.snapshot()))
         elif governor and governor.is_due:
             governor.step(monitor.snapshot())
         else:
             monitor.poll()
+        monitor.wait(POLL_SECONDS if governor else math.inf, *files)
 
 
 def _watch(plan: Plan, channel: socket.socket) -> None:

@@ -6,6 +6,7 @@ The job stays in this process's group, so the terminal and pipelines treat it as
 import errno
 import os
 import resource
+import shlex
 import shutil
 import signal
 import subprocess
@@ -37,8 +38,16 @@ def check_command(program: str, env: Mapping[str, str]) -> None:
     if shutil.which(program, path=env.get("PATH")):
         return
     if os.sep in program and os.path.exists(program):
-        raise NotExecutable(f"{program}: not an executable file")
-    raise NotFound(f"{program}: command not found")
+        raise NotExecutable(f"{program}: not an executable file{_hint(program)}")
+    raise NotFound(f"{program}: command not found{_hint(program)}")
+
+
+def _hint(program: str) -> str:
+    if not os.path.isfile(program):
+        return "; leave out the quotes" if " " in program else ""
+    if program.endswith(".py"):
+        return f"; try `python {shlex.quote(program)}`"
+    return "" if os.sep in program else f"; try `{shlex.quote(f'./{program}')}`"
 
 
 def reserve_standard_streams() -> None:

@@ -7,27 +7,20 @@ from apex_gpu.metrics.server import MetricsServer
 from apex_gpu.snapshot import Snapshot
 
 
-class JobMetrics:
+def serve_job_metrics(host: str, port: int) -> MetricsServer | None:
     """A port that cannot be had costs the job its metrics and nothing more."""
+    try:
+        server = MetricsServer(host, port)
+    except ApexError as error:
+        say(f"{error.message}; the job runs without them")
+        return None
+    if not port:
+        say(f"metrics are at {server.url}")
+    return server
 
-    def __init__(self, host: str, port: int) -> None:
-        self._server: MetricsServer | None = None
-        try:
-            self._server = MetricsServer(host, port)
-        except ApexError as error:
-            say(f"{error.message}; the job runs without them")
-        else:
-            if not port:
-                say(f"metrics are at {self._server.url}")
 
-    @property
-    def is_serving(self) -> bool:
-        return self._server is not None
-
-    def publish(self, snapshot: Snapshot) -> None:
-        if self._server:
-            # A run's snapshot keeps the last readings of GPUs that it no longer uses.
-            live = [process for process in snapshot.processes if process.state.alive]
-            in_use = {uuid for process in live for uuid in process.state.gpus}
-            gpus = [gpu for gpu in snapshot.gpus if gpu.uuid in in_use]
-            self._server.exposition.publish(replace(snapshot, gpus=gpus))
+def with_gpus_in_use(snapshot: Snapshot) -> Snapshot:
+    """A run's snapshot keeps the last readings of GPUs that it no longer uses."""
+    live = [process for process in snapshot.processes if process.state.alive]
+    in_use = {uuid for process in live for uuid in process.state.gpus}
+    return replace(snapshot, gpus=[gpu for gpu in snapshot.gpus if gpu.uuid in in_use])

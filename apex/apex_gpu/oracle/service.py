@@ -1,5 +1,6 @@
 """Keeps one live process's plan up to date."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -28,6 +29,12 @@ class Oracle:
         self._model = SuffixModel()
         self._last_free = self._last_heartbeat = -np.inf
         self._answers: dict[str, Company] = {}
+
+    @property
+    def patience(self) -> float:
+        """How long it can go without a call of follow(), if there are no records."""
+        is_active = time.monotonic() - self._last_free < QUIET_SECONDS
+        return HEARTBEAT_SECONDS if is_active else math.inf
 
     def follow(self, records: Records) -> None:
         """Call this at every poll, with what the ring held."""

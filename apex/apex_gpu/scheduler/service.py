@@ -10,6 +10,7 @@ import numpy as np
 
 from apex_gpu._reader import lib
 from apex_gpu.access import Analyzer, Barrier, Result
+from apex_gpu.ring.folder import POLL_SECONDS
 from apex_gpu.ring.segment import LONGEST_NAME, Segment
 from apex_gpu.ring.state import Dag, KernelBarrier, Schedule
 from apex_gpu.scheduler import footprint
@@ -44,6 +45,11 @@ class Scheduler:
         self._reasons: dict[str, str] = {}  # by kernel
         self._barriers: Counter[tuple[str, str]] = Counter()
         self._dags: dict[int, Dag] = {}  # by letter
+
+    @property
+    def patience(self) -> float:
+        """How long it can go without a poll. A letter wakes the monitor by itself."""
+        return POLL_SECONDS if self._analyses else 2 * HEARTBEAT_SECONDS
 
     def poll(self) -> None:
         # A folder that is full or gone leaves the program in its own order.
