@@ -7,6 +7,7 @@
 
 /* The slot after the newest record may be half written, so it is never read. */
 enum { READABLE = APEX_RING_RECORDS - 1 };
+enum { WRITTEN = offsetof(struct apex_segment, records_written) };
 /* Far more than a process can write, so a larger count is damage rather than loss. */
 static const uint64_t PLAUSIBLE_RECORDS = (uint64_t)1 << 48;
 
@@ -23,14 +24,22 @@ struct bounds {
 };
 
 /* The kernel need not copy a word in one piece, so one reading could be torn by a carry. */
-static bool read_count(int file, struct bounds *written) {
+static bool read_count(int file, size_t offset, struct bounds *count) {
     uint64_t first, second;
-    size_t offset = offsetof(struct apex_segment, records_written);
     if (!read_whole(file, &first, sizeof first, offset) ||
         !read_whole(file, &second, sizeof second, offset))
         return false;
-    *written = first < second ? (struct bounds){first, second} : (struct bounds){second, first};
+    *count = first < second ? (struct bounds){first, second} : (struct bounds){second, first};
+    /* Pairs with the writer's release: entries below this count are whole. */
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
     return true;
+}
+
+long apex_count_names(int file) {
+    struct bounds names;
+    if (!read_count(file, offsetof(struct apex_segment, name_count), &names))
+        return -1;
+    return names.low < APEX_MAX_NAMES ? (long)names.low : APEX_MAX_NAMES;
 }
 
 static bool read_slots(int file, struct apex_record *records, size_t start, size_t count) {
@@ -41,12 +50,10 @@ static bool read_slots(int file, struct apex_record *records, size_t start, size
 long apex_ring_read(int file, uint64_t *cursor, struct apex_record *records, size_t capacity,
                     uint64_t *dropped) {
     struct bounds written;
-    if (!read_count(file, &written))
+    if (!read_count(file, WRITTEN, &written))
         return -1;
     if (written.low <= *cursor || written.low > PLAUSIBLE_RECORDS)
         return 0;
-    /* Pairs with the writer's release: records below this count are whole. */
-    __atomic_thread_fence(__ATOMIC_ACQUIRE);
     uint64_t first = *cursor + overwritten(*cursor, written.low);
     size_t count = written.low - first < capacity ? written.low - first : capacity;
     size_t start = first % APEX_RING_RECORDS;
@@ -57,7 +64,7 @@ long apex_ring_read(int file, uint64_t *cursor, struct apex_record *records, siz
 
     /* Keeps the copy ahead of the second look, which finds what was overwritten meanwhile. */
     __atomic_thread_fence(__ATOMIC_ACQUIRE);
-    if (!read_count(file, &written))
+    if (!read_count(file, WRITTEN, &written))
         return -1;
     uint64_t torn = overwritten(first, written.high);
     if (torn > count)

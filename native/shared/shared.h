@@ -40,5 +40,7 @@ void apex_folder_clean(int folder);
  * the file is too short. Safe on any contents. */
 long apex_ring_read(int file, uint64_t *cursor, struct apex_record *records, size_t capacity,
                     uint64_t *dropped);
+/* How many names are whole, or -1 if the file is too short. */
+long apex_count_names(int file);
 
 #endif

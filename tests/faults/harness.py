@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -66,8 +67,14 @@ class Job:
         return wait_until(find)
 
     def wait_until_watched(self):
-        watcher = self.control_plane()
-        wait_until(lambda: any(file.path.endswith(".apex") for file in watcher.open_files()))
+        # Its paths may be of another mount namespace, so they are not followed.
+        files = Path(f"/proc/{self.control_plane().pid}/fd")
+
+        def has_a_segment():
+            with suppress(FileNotFoundError):
+                return any(each.readlink().suffix == ".apex" for each in files.iterdir())
+
+        wait_until(has_a_segment)
 
     def finish(self):
         """The job must succeed, and APEX may say nothing but lines of its own."""

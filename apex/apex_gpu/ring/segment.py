@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from apex_gpu._reader import ffi, lib
-from apex_gpu.ring.layout import BUCKET_TICKS, MAX_NAMES, RECORD, SEGMENT, Records
+from apex_gpu.ring.layout import BUCKET_TICKS, RECORD, SEGMENT, Records
 from apex_gpu.ring.state import Call, Feature, Identity, State
 from apex_gpu.ring.vocabulary import FEATURES, REASONS, reason_name
 
@@ -30,6 +30,12 @@ class SegmentError(Exception):
 
 def _text(field: bytes) -> str:
     return field.partition(b"\0")[0].decode(errors="replace")
+
+
+def _whole(count: int) -> int:
+    if count < 0:
+        raise SegmentError(WRONG_SIZE)
+    return count
 
 
 def open_own(path: Path, access: int) -> int:
@@ -119,13 +125,11 @@ class Segment:
         records = np.empty(min(max(waiting, 0), lib.APEX_RING_RECORDS), RECORD)
         target, file = ffi.from_buffer("struct apex_record[]", records), self._file.fileno()
         count = lib.apex_ring_read(file, self._cursor, target, len(records), self._dropped)
-        if count < 0:
-            raise SegmentError(WRONG_SIZE)
         self.current_names()
-        return records[:count]
+        return records[: _whole(count)]
 
     def current_names(self) -> list[str]:
-        count = min(self.word("name_count"), MAX_NAMES)
+        count = _whole(lib.apex_count_names(self._file.fileno()))
         if count > len(self.names):
             for offset, length, _ in self._read_part("names", len(self.names), count).tolist():
                 room = max(0, lib.APEX_NAME_BYTES - offset)
