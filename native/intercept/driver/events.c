@@ -29,8 +29,6 @@ CUcontext event_context(CUevent handle) {
     return event ? event->context : NULL;
 }
 
-uint64_t events_last_use(void) { return last_use; }
-
 static uint64_t last_use_of(CUevent handle) {
     const struct event *event = map_object(&events, handle);
     return event ? event->last_use : 0;

@@ -7,8 +7,6 @@
 
 /* NULL unless the event is known. */
 CUcontext event_context(CUevent event);
-/* The position of the newest queued operation on any event. */
-uint64_t events_last_use(void);
 /* The position of the newest queued operation on an event that a launch's attributes name. */
 uint64_t events_last_use_by_launch(const CUlaunchConfig *config);
 /* The same for any event that a graph may record or wait for. */

@@ -127,7 +127,7 @@ static void learn_shape(const struct launch *launch, struct lane lane, uint64_t 
 /* Needs the lock. What an inline launch depends on, whichever stream it is on. */
 static uint64_t dependency_of(const struct launch *launch) {
     const struct kernel *kernel = kernel_find(launch->function);
-    uint64_t position = launch->config.numAttrs ? events_last_use() : 0;
+    uint64_t position = events_last_use_by_launch(&launch->config);
     return larger(position, kernels_last_change(kernel ? kernel->family : NULL));
 }
 
@@ -291,7 +291,7 @@ int on_graph_kernel(struct entry *entry, word *args) {
 int on_graph_launch(struct entry *entry, word *args) {
     lock();
     /* Its nodes may wait for events, and run kernels whose attributes are changing. */
-    uint64_t position = larger(events_last_use(), kernels_last_change(NULL));
+    uint64_t position = larger(events_last_use_by_graphs(), kernels_last_change(NULL));
     unlock();
     struct call call =
         call_inline(entry, args, ORDER(AFTER_STREAM, stream_of(entry, args), position));

@@ -33,6 +33,8 @@ static void while_stuck(int other_device, void (*act)(struct pair *)) {
     pthread_t other = start_thread(act_and_release, &pair);
     for (int i = 0; i < 4 * DEPTH; i++)
         OK(step(&pair.stuck));
+    /* Under the shim, it stays queued for as long as the other thread acts. */
+    OK(cuEventRecord(pair.event, pair.stuck.stream));
     OK(pthread_join(other, NULL));
     verify(&pair.stuck);
     CHECK(!own_segment() || COUNTER(counters.launches_deferred) >= 4 * DEPTH);
