@@ -1,5 +1,6 @@
 """`apex` with benchmark programs that need no PyTorch, as the simulator cannot run it."""
 
+import itertools
 import os
 import time
 
@@ -41,9 +42,20 @@ def launching(settings):
     return Workload(step, lambda: None, list, np.asarray, "simulated", None, "driver", profile)
 
 
+def serving(settings):
+    """One request in fifty is reported as slow."""
+    latencies, requests = [], itertools.count()
+
+    def step():
+        latencies.append(0.5 if next(requests) % 50 == 0 else 0.001)
+        return np.ones(1)
+
+    return Workload(step, lambda: None, list, np.asarray, "none", None, "numpy", None, latencies)
+
+
 if __name__ == "__main__":
     from apex_gpu import cli
-    from apex_gpu.bench import catalog
+    from apex_gpu.bench import catalog, endurance
 
     def stand_in(name, builder, needs=(), **options):
         builder = f"bench.stand_ins:{builder}"
@@ -59,4 +71,5 @@ if __name__ == "__main__":
         stand_in("launching", "launching"),
         stand_in("profiled", "launching", needs=("torch",)),
     )
+    endurance.SERVER = stand_in("server", "serving")
     cli.main()

@@ -8,6 +8,8 @@ import psutil
 import pytest
 
 from apex_gpu.bench.catalog import PROGRAMS
+from apex_gpu.bench.programs.interface import Settings
+from apex_gpu.bench.programs.server import serving
 from apex_gpu.paths import SHIM
 from bench.stand_ins import LAUNCHES_PER_STEP
 
@@ -185,3 +187,27 @@ def test_every_catalog_entry_names_a_function():
     folder = Path(sys.modules["apex_gpu.bench"].__file__).parent / "programs"
     for module, function in (each.builder[1:].split(":") for each in PROGRAMS if each.builder):
         assert f"def {function}(settings" in (folder / f"{module}.py").read_text()
+
+
+def test_endurance_compares_bits_in_every_round_and_reports_the_tail(bench):
+    variant = "--variant=wrong:plain:FAULT=wrong"
+    done = bench("endurance", "--only", "launching,counting", "--seconds", "2", variant)
+    outcomes = done.saved["endurance"]["outcomes"]
+    found = {(each["program"], each["contender"]): each for each in outcomes}
+    assert done.returncode == 1 and "counting (wrong) DIFFERS" in done.stdout
+    assert {name for name, each in found.items() if each["mismatches"]} == {("counting", "wrong")}
+    launching = found["launching", "run"]
+    assert launching["checks"] == len(launching["private_bytes"]) > 0
+    assert launching["launches"] == launching["steps"] * LAUNCHES_PER_STEP
+    for name in ("plain", "plain-again", "run"):
+        assert found["server", name]["latency_seconds"] == {"p50": 0.001, "p99": 0.5}
+
+
+def test_the_server_answers_through_its_workers():
+    pytest.importorskip("torch")
+    server = serving(Settings(rehearsal=True))
+    try:
+        hashes = {server.step().tobytes() for _ in range(20)}
+    finally:
+        server.close()
+    assert len(hashes) == len(server.latencies) == 20

@@ -45,9 +45,12 @@ class GpuTime:
 
     def _pooled(self, names: Iterable[int]) -> tuple[int, float]:
         """The number of samples, and their mean."""
-        sampled = [self._samples[name] for name in names if name in self._samples]
-        count = sum(each.count for each in sampled)
-        return count, sum(each.mean() * each.count for each in sampled) / (count or 1)
+        count, total = 0, 0.0
+        for name in names:
+            if samples := self._samples.get(name):
+                count += samples.count
+                total += samples.mean() * samples.count
+        return count, total / (count or 1)
 
     def kernels(self, symbols: Sequence[str], launches: Sequence[int]) -> list[Kernel]:
         # A module that is loaded again may bring its names again.
