@@ -17,7 +17,10 @@ static inline void activity_note_work(void) {
     __atomic_store_n(&activity.quiet, 0, __ATOMIC_RELEASE);
 }
 
-static inline bool activity_is_quiet(word context_id) { return PEEK(activity.quiet) == context_id; }
+static inline bool activity_is_quiet(word context_id) {
+    /* Acquire: the wait that left the context quiet has ended. */
+    return __atomic_load_n(&activity.quiet, __ATOMIC_ACQUIRE) == context_id;
+}
 
 /* Around a drain and a successful wait for all of a context's work. */
 void activity_wait_begins(void);

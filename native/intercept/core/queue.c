@@ -62,8 +62,10 @@ uint64_t queue_tail(void) { return __atomic_load_n(&published.tail, __ATOMIC_ACQ
 uint64_t queue_head(void) { return __atomic_load_n(&progress.head, __ATOMIC_ACQUIRE); }
 
 bool queue_is_pending(uint64_t position) {
-    /* The producer's last sight of the head saves fetching the submitter's cache line. */
-    return position + QUEUE_BYTES > PEEK(producer.free_until) && position > queue_head();
+    /* The producer's last sight of the head saves fetching the submitter's cache line. Acquire: it
+     * passes on what the producer saw with it. */
+    return position + QUEUE_BYTES > __atomic_load_n(&producer.free_until, __ATOMIC_ACQUIRE) &&
+           position > queue_head();
 }
 
 void queue_expect_commit(void) {
@@ -81,7 +83,7 @@ static struct operation *reserve(size_t bytes) {
     size_t before_wrap = QUEUE_BYTES - producer.tail % QUEUE_BYTES;
     size_t padding = unlikely(bytes > before_wrap) ? before_wrap : 0;
     if (unlikely(producer.tail + padding + bytes > producer.free_until)) {
-        POKE(producer.free_until, queue_head() + QUEUE_BYTES);
+        __atomic_store_n(&producer.free_until, queue_head() + QUEUE_BYTES, __ATOMIC_RELEASE);
         if (producer.tail + padding + bytes > producer.free_until)
             return NULL;
     }
