@@ -36,12 +36,22 @@ def compiler() -> list[str]:
     return shlex.split(os.environ.get("CC", "cc"))
 
 
+def processor_flags() -> list[str]:
+    target = subprocess.check_output([*compiler(), "-dumpmachine"], text=True)
+    # One file without landing pads would cost the whole library its branch protection.
+    return ["-mbranch-protection=standard"] if target.startswith("aarch64") else []
+
+
 def link_library(output: Path, sources: Sequence[Path], flags: Sequence[str]) -> None:
     output.parent.mkdir(parents=True, exist_ok=True)
     # Renamed into place, because running programs may have the old file mapped.
     partial = output.with_name(f"{output.name}.{os.getpid()}")
     command = [*compiler(), *C_FLAGS, *include_flags(), "-fvisibility=hidden", "-shared"]
-    command += [f"-Wl,-soname,{output.name}", "-Wl,-z,nodelete,-z,now,-z,noexecstack"]
+    command += [
+        *processor_flags(),
+        f"-Wl,-soname,{output.name}",
+        "-Wl,-z,nodelete,-z,now,-z,noexecstack",
+    ]
     subprocess.run([*command, *map(str, sources), *flags, "-ldl", "-o", partial], check=True)
     partial.replace(output)
 

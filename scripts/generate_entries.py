@@ -30,6 +30,7 @@ ROUTES = {"direct": "DIRECT", "read": "READ"} | dict.fromkeys(
     ("unknown", "profiler", "blas_other", "blas_untrack", "blas_logger", "blas_unknown"), "BEFORE"
 )
 ABI_SUFFIX = re.compile(r"(_v\d+)?(_pt(ds|sz))?$")
+# x86-64 passes an IPC handle on the stack. Arm passes its address, and ignores the extra words.
 IPC_HANDLE_WORDS = 8
 REGISTER_WORDS = 6
 # How an argument names device memory. "-" stands for not at all.
@@ -79,11 +80,14 @@ def read_table() -> dict[str, Function]:
     return table
 
 
+def preprocessed(header: Path, *flags: str) -> str:
+    return subprocess.check_output([*compiler(), "-E", "-P", *flags, header], text=True)
+
+
 def declarations(header: Path) -> str:
     """cuda.h and its typedefs, with the ABIs that the header hides from new programs."""
-    command = [*compiler(), "-E", "-P", "-D__CUDA_API_VERSION_INTERNAL", f"-I{header.parent}"]
     typedefs = header.with_name("cudaTypedefs.h")
-    return subprocess.run([*command, typedefs], check=True, capture_output=True, text=True).stdout
+    return preprocessed(typedefs, "-D__CUDA_API_VERSION_INTERNAL", f"-I{header.parent}")
 
 
 def address_letter(parameter: str) -> str:
@@ -152,8 +156,9 @@ def library_functions(table: dict[str, Function]) -> Iterator[Function]:
 
 
 def glibc_versions() -> list[str]:
-    stubs = (NATIVE / "intercept/loader/stubs.h").read_text()
-    return re.findall(r'GLIBC_CONDITION_VERSION "(.+)"', stubs)
+    source = NATIVE / "intercept"
+    macros = preprocessed(source / "loader/processor.h", "-dM", f"-I{source}")
+    return re.findall(r'GLIBC_CONDITION_VERSION "(.+)"', macros)
 
 
 def c_rows(functions: list[Function]) -> str:

@@ -64,9 +64,10 @@ def fix_addresses():
 class Build:
     """The shim, the simulator and the test programs, all with the same sanitizers or none."""
 
-    def __init__(self, folder, sanitize=""):
+    def __init__(self, folder, sanitize="", native=NATIVE, compiler=None):
         self.folder, self.sanitize = folder, sanitize
-        self.native = folder if sanitize else NATIVE
+        self.compiler = compiler or build_native.compiler()
+        self.native = folder if sanitize else native
         self.shim, self.simulator = self.native / "libapex.so", self.native / "sim"
         if sanitize:
             build_native.build(folder, sanitize=sanitize)
@@ -77,7 +78,7 @@ class Build:
             return output
         for link in links:
             self.library(link)
-        command = [*build_native.compiler(), *build_native.C_FLAGS, *build_native.include_flags()]
+        command = [*self.compiler, *build_native.C_FLAGS, *build_native.include_flags()]
         # -O0, as a tail call would change which library asks dlsym.
         command += ["-O0", "-g", "-Werror", f"-I{PROGRAMS}", f"-I{LIBRARIES}", f"-Wa,-I{PROGRAMS}"]
         if self.sanitize:
@@ -137,9 +138,15 @@ class Runner:
         if mode != "plain":
             env |= {"LD_PRELOAD": str(self.build.shim), "APEX_RUN": "test", "EXPECT_SEGMENT": "1"}
         env |= MODES[mode] | variables
-        return subprocess.Popen(
+        return self.spawn(
             [self.build.program(program), name, *map(str, arguments)],
-            env={name: str(value) for name, value in env.items() if value is not None},
+            {name: str(value) for name, value in env.items() if value is not None},
+        )
+
+    def spawn(self, command, env):
+        return subprocess.Popen(
+            command,
+            env=env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -13,12 +13,20 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_case(run_each_build, case):
-    run, variables = run_each_build, CASES[case]
+def cases_of(*programs):
+    return [case for case in CASES if case.partition(".")[0] in programs]
+
+
+def check_case(run, case):
+    variables = CASES[case]
     if run.build.sanitize and "UNSANITIZED" in variables:
         pytest.skip("the sanitizers cannot run with RTLD_DEEPBIND or under a tracer")
     plain = run(case, mode="plain", **variables)
     assert run(case, mode="always", **variables).stdout == plain.stdout
     # Long enough that work is still held at the next call, on a busy machine too.
     assert run(case, mode="lag", **{"APEX_LAG_US": 1500, **variables}).stdout == plain.stdout
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_case(run_each_build, case):
+    check_case(run_each_build, case)

@@ -40,13 +40,13 @@ def test_a_failed_init_leaves_no_segment(run):
     assert run.segment_paths() == []
 
 
-def readelf(option):
-    command = ["readelf", "--wide", option, SHIM]
+def readelf(option, library=SHIM):
+    command = ["readelf", "--wide", option, library]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
 
 
-def test_exports():
-    rows = [line.split() for line in readelf("--dyn-syms")]
+def check_exports(shim):
+    rows = [line.split() for line in readelf("--dyn-syms", shim)]
     exports = {row[7] for row in rows if len(row) > 7 and row[3] == "FUNC" and row[6] != "UND"}
     assert {"cublasGemmEx@libcublas.so.12", "cublasGemmEx@libcublas.so.13"} <= exports
     assert "cudaGetDevice@libcudart.so.13" in exports
@@ -59,7 +59,11 @@ def test_exports():
     }
 
 
+def test_exports():
+    check_exports(SHIM)
+
+
 def test_it_links_to_libc_alone():
     needed = {line.split("[")[1].split(".")[0] for line in readelf("-d") if "NEEDED" in line}
     assert "libc" in needed
-    assert needed <= {"libc", "libdl", "libpthread", "ld-linux-x86-64"}
+    assert needed <= {"libc", "libdl", "libpthread", "ld-linux-x86-64", "ld-linux-aarch64"}

@@ -19,13 +19,13 @@ __attribute__((no_sanitize("address", "thread", "undefined"))) void *real_dlsym(
     return found;
 }
 
-static const void *return_instruction_in(const struct object *object) {
+static const void *way_back_through(const struct object *object) {
     for (size_t i = 0; i < object->segment_count; i++) {
         const ElfW(Phdr) *segment = &object->segments[i];
         if (segment->p_type != PT_LOAD || (segment->p_flags & (PF_R | PF_X)) != (PF_R | PF_X))
             continue;
-        const void *found = memmem(as_pointer(object->base + segment->p_vaddr), segment->p_filesz,
-                                   RETURN_INSTRUCTION, sizeof RETURN_INSTRUCTION - 1);
+        const void *found =
+            find_way_back(as_pointer(object->base + segment->p_vaddr), segment->p_filesz);
         if (found)
             return found;
     }
@@ -33,7 +33,7 @@ static const void *return_instruction_in(const struct object *object) {
 }
 
 void *dlsym_from(const struct object *object, void *handle, const char *name) {
-    const void *via = object ? return_instruction_in(object) : NULL;
+    const void *via = object ? way_back_through(object) : NULL;
     if (via)
         return call_from(handle, name, real_dlsym(), via);
     /* Volatile, as a tail call would pass on this function's caller instead of the shim. */

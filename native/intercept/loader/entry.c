@@ -230,7 +230,7 @@ void entries_after_fork(void) { entries_lock = (struct spinlock){0}; }
 #define SIX(a) (a)[0], (a)[1], (a)[2], (a)[3], (a)[4], (a)[5]
 #define SIX_WORDS word, word, word, word, word, word
 
-/* Passing more integer arguments than a function takes is harmless in the System V ABIs. */
+/* Passing more integer arguments than a function takes is harmless on both processors. */
 int call_real(const struct entry *entry, const word *args) {
     if (entry->words <= 6)
         return ((int (*)(SIX_WORDS))entry->real)(SIX(args));

@@ -31,6 +31,9 @@ static void *wrapped_dlsym(void *handle, const char *name, const void *return_ad
     bool has_caller = object_at(return_address, &caller);
     bool is_relative = handle == RTLD_DEFAULT || handle == RTLD_NEXT;
     void *found = dlsym_from(has_caller && is_relative ? &caller : NULL, handle, name);
+    /* Before glibc 2.36, RTLD_NEXT finds the shim's hidden versions too. */
+    if (handle == RTLD_NEXT && entry_is_stub(found))
+        found = dlsym_from(NULL, RTLD_NEXT, name);
     if (!found || (has_caller && object_is_driver(&caller)) || !object_at(found, &owner) ||
         object_function(&owner, name) != found || object_is_shim(&owner))
         return found;

@@ -1,17 +1,18 @@
-/* All the code that depends on the processor's calling convention. */
+/* The stubs and the other exported symbols. Each processor's routes.inc defines the macros `stub`
+ * and `forward`, the routes that a stub jumps to, dlsym and call_from. */
 #include "loader/stubs.h"
 
-#if !defined(__x86_64__)
-#error "the shim has stubs for x86-64 only"
-#endif
-
-.macro function name
+.macro exported_function name
     .globl \name
-    .hidden \name
-    .type \name, @function
+    .type \name, %function
     .p2align 4
 \name:
     .cfi_startproc
+.endm
+
+.macro function name
+    .hidden \name
+    exported_function \name
 .endm
 
 .macro end name
@@ -19,75 +20,22 @@
     .size \name, . - \name
 .endm
 
-.macro open_frame bytes
-    push %rbp
-    .cfi_def_cfa_offset 16
-    .cfi_offset %rbp, -16
-    mov %rsp, %rbp
-    .cfi_def_cfa_register %rbp
-    sub $\bytes, %rsp
-    mov %rdi, 0(%rsp)
-    mov %rsi, 8(%rsp)
-    mov %rdx, 16(%rsp)
-    mov %rcx, 24(%rsp)
-    mov %r8, 32(%rsp)
-    mov %r9, 40(%rsp)
-.endm
-
-.macro close_frame
-    leave
-    .cfi_def_cfa %rsp, 8
-.endm
-
-/* Calls `chooser(entry, registers)`, then jumps to what it returns with every argument intact. */
-.macro choose_and_jump name, chooser
-function \name
-    open_frame 192
-    mov %rax, 48(%rsp)
-    mov %r11, 56(%rsp)
-    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
-    movaps %xmm\n, 64 + 16 * \n(%rsp)
-    .endr
-    mov %r11, %rdi
-    mov %rsp, %rsi
-    call \chooser
-    mov %rax, %r10
-    mov 0(%rsp), %rdi
-    mov 8(%rsp), %rsi
-    mov 16(%rsp), %rdx
-    mov 24(%rsp), %rcx
-    mov 32(%rsp), %r8
-    mov 40(%rsp), %r9
-    mov 48(%rsp), %rax
-    mov 56(%rsp), %r11
-    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
-    movaps 64 + 16 * \n(%rsp), %xmm\n
-    .endr
-    close_frame
-    jmp *%r10
-end \name
-.endm
-
-/* Stub i puts the address of entries[i] in r11 and jumps to that entry's target. */
-.macro stub index
+.macro export label, symbol
     .p2align 5
-    lea entries + ENTRY_BYTES * (\index)(%rip), %r11
-    mov ENTRY_TARGET(%r11), %r10
-    test %r10, %r10
-    jz route_unresolved
-    jmp *%r10
+    .globl apex_export_\label
+    .type apex_export_\label, %function
+    .symver apex_export_\label, \symbol
+apex_export_\label:
 .endm
 
 .macro export_stub index, symbol
-    .p2align 5
-    .globl apex_export_\index
-    .type apex_export_\index, @function
-    .symver apex_export_\index, \symbol
-apex_export_\index:
+    export \index, \symbol
     stub \index
 .endm
 
     .text
+#include PROCESSOR_ROUTES
+
     .p2align 5
 function stubs
 #include "stubs.inc"
@@ -98,79 +46,14 @@ function stubs
     .endr
 end stubs
 
-choose_and_jump route_unresolved, entry_resolve
-choose_and_jump route_before, dispatch_before
+.macro export_condition_wait version
+    export condition_wait, "pthread_cond_wait@\version"
+.endm
 
-function route_read
-    cmpl $0, failure_error(%rip)
-    jne route_around
-    jmp *ENTRY_REAL(%r11)
-end route_read
+export_condition_wait GLIBC_CONDITION_VERSION
+    forward placement_condition_wait
 
-function route_launch
-    mov self@gottpoff(%rip), %r10
-    cmp %r11, %fs:(%r10)
-    jne route_around
-    jmp launch_lightly
-end route_launch
+export tensors_report, "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE@APEX_DRIVER"
+    forward tensors_report
 
-/* Calls dispatch(entry, arguments) with the register and stack arguments in one array. */
-function route_around
-    open_frame (8 * MAX_WORDS)
-    .set copied, 6
-    .rept MAX_WORDS - 6
-    cmpl $copied, ENTRY_WORDS(%r11)
-    jbe 2f
-    mov 8 * (copied - 4)(%rbp), %rax
-    mov %rax, 8 * copied(%rsp)
-    .set copied, copied + 1
-    .endr
-2:  mov %r11, %rdi
-    mov %rsp, %rsi
-    call dispatch
-    close_frame
-    ret
-end route_around
-
-/* Leaves by a jump, with the return address as a third argument: the real dlsym finds its
- * caller from that address. */
-    .globl dlsym
-    .type dlsym, @function
-    .p2align 4
-dlsym:
-    .cfi_startproc
-    open_frame 48
-    mov %rsi, %rdi
-    call dlsym_choose
-    mov 0(%rsp), %rdi
-    mov 8(%rsp), %rsi
-    close_frame
-    mov (%rsp), %rdx
-    jmp *%rax
-end dlsym
-
-    .globl apex_export_condition_wait
-    .type apex_export_condition_wait, @function
-    .symver apex_export_condition_wait, "pthread_cond_wait@GLIBC_2.3.2"
-apex_export_condition_wait:
-    jmp placement_condition_wait
-
-    .globl apex_export_tensors_report
-    .type apex_export_tensors_report, @function
-    .symver apex_export_tensors_report, "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE@APEX_DRIVER"
-apex_export_tensors_report:
-    jmp tensors_report
-
-/* call_from(handle, name, function, via): `function` returns to `via`, which returns here. */
-function call_from
-    lea 1f(%rip), %rax
-    push %rax
-    .cfi_adjust_cfa_offset 8
-    push %rcx
-    .cfi_adjust_cfa_offset 8
-    jmp *%rdx
-1:  .cfi_adjust_cfa_offset -16
-    ret
-end call_from
-
-    .section .note.GNU-stack, "", @progbits
+    .section .note.GNU-stack, "", %progbits

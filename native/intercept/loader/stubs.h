@@ -2,6 +2,7 @@
 #ifndef APEX_STUBS_H
 #define APEX_STUBS_H
 
+#include "loader/processor.h"
 #include "table.h"
 
 #define ENTRY_BYTES 64
@@ -12,13 +13,8 @@
 /* For pointers that cuGetProcAddress returns, and for functions that the table lacks. */
 #define SPARE_ENTRIES 3072
 #define MAX_WORDS 24
+/* Every processor passes at least this many arguments in registers. */
 #define REGISTER_WORDS 6
-
-/* An instruction that call_from() can return through, and the symbol versions of dlsym and
- * pthread_cond_wait. */
-#define RETURN_INSTRUCTION "\xc3"
-#define GLIBC_BASE_VERSION "GLIBC_2.2.5"
-#define GLIBC_CONDITION_VERSION "GLIBC_2.3.2"
 
 /* c10::reportMemoryUsageToProfiler(void *, int64_t, size_t, size_t, c10::Device) */
 #define TORCH_MEMORY_REPORT "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
