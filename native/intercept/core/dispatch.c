@@ -1,6 +1,7 @@
 /* Where the stubs arrive. */
 #include <errno.h>
 
+#include "blas/hot_queries.h"
 #include "blas/matmul.h"
 #include "core/activity.h"
 #include "core/failure.h"
@@ -65,15 +66,21 @@ static void acquire_entry(const struct entry *entry) {
     (void)__atomic_load_n(&entry->target, __ATOMIC_ACQUIRE);
 }
 
-USED_BY_STUBS int dispatch(struct entry *entry, word *args) {
+USED_BY_STUBS __attribute__((noinline)) int dispatch(struct entry *entry, word *args) {
     acquire_entry(entry);
-    /* A thread has a depth only in a running process. */
-    if (unlikely(!self.depth || self.trial || self.holds_lock || self.is_submitting))
+    if (unlikely(!thread_takes_fast_paths()))
         return dispatch_slowly(entry, args);
     unsigned depth = activity_enter();
     int result = handle(entry, args);
     activity_leave(depth);
     return result;
+}
+
+USED_BY_STUBS FLATTEN int dispatch_query(word first, word second, word third, struct entry *entry) {
+    acquire_entry(entry);
+    if (likely(thread_takes_fast_paths() && hot_query_recall(entry, first, second, third)))
+        return 0;
+    return dispatch(entry, (word[REGISTER_WORDS]){first, second, third});
 }
 
 static int return_failure(void) { return PEEK(failure_error); }

@@ -21,6 +21,11 @@ struct thread {
 
 extern __thread struct thread self __attribute__((tls_model("initial-exec")));
 
+/* A thread has a depth only in a running process. */
+static inline bool thread_takes_fast_paths(void) {
+    return self.depth && !self.trial && !self.holds_lock && !self.is_submitting;
+}
+
 /* Gives the calling thread a slot in the segment until it exits. */
 void thread_register(void);
 /* Starts a detached thread that takes none of the program's signals. */

@@ -229,8 +229,7 @@ USED_BY_STUBS FLATTEN int launch_lightly(CUfunction function, unsigned grid_x, u
     struct entry *entry = self.light_entry;
     enum apex_reason reason = gate_reason();
     self.light_entry = NULL;
-    if (unlikely(!reason || queue_tail() != self.light_tail || !self.depth || self.trial ||
-                 self.holds_lock || self.is_submitting))
+    if (unlikely(!reason || queue_tail() != self.light_tail || !thread_takes_fast_paths()))
         return ((__typeof__(cuLaunchKernel) *)entry_address(entry))(ARGUMENTS);
     unsigned depth = activity_enter();
     uint64_t start = ticks_now();

@@ -148,6 +148,13 @@ static bool is_screened(const struct function *function) {
             function->kind != CLASS_free);
 }
 
+/* The most frequent calls try a shorter way first. */
+static void *route_around_for(enum function_class kind) {
+    if (kind == CLASS_get_device || kind == CLASS_primary_state)
+        return route_query;
+    return kind == CLASS_launch ? route_launch : route_around;
+}
+
 /* Needs entries_lock. */
 static void fill(struct entry *entry, const struct function *function, void *real, bool per_thread,
                  enum route route) {
@@ -166,7 +173,7 @@ static void fill(struct entry *entry, const struct function *function, void *rea
     void *targets[] = {[ROUTE_DIRECT] = real,
                        [ROUTE_READ] = route_read,
                        [ROUTE_BEFORE] = route_before,
-                       [ROUTE_AROUND] = entry->kind == CLASS_launch ? route_launch : route_around};
+                       [ROUTE_AROUND] = route_around_for(entry->kind)};
     /* A stub that sees the target sees the fields above. */
     __atomic_store_n(&entry->target, targets[route], __ATOMIC_RELEASE);
 }

@@ -20,7 +20,7 @@
 #define TORCH_MEMORY_REPORT "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 
 #ifndef __ASSEMBLER__
-extern char stubs[], route_around[], route_before[], route_read[], route_launch[];
+extern char stubs[], route_around[], route_before[], route_read[], route_launch[], route_query[];
 void *call_from(void *handle, const char *name, void *function, const void *via);
 #endif
 

@@ -436,6 +436,22 @@ CASE(get_device_is_answered_from_a_cache) {
     EQUAL(cudaGetDevice(NULL), 1);
 }
 
+CASE(the_only_device_needs_no_context) {
+    OK(cudaSetDevice(0));
+    expect_device(0);
+    OK(cuCtxSetCurrent(NULL));
+    uint64_t calls = apexSimulatorCalls(NULL);
+    expect_device(0);
+    EQUAL(apexSimulatorCalls(NULL) == calls, own_segment() != NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        runtime_calls = 0;
+        expect_device(0);
+        _exit(runtime_calls != 3);
+    }
+    wait_for_success(child);
+}
+
 CASE(get_device_follows_contexts, "APEX_SIM_DEVICES=3") {
     CUcontext first, second;
     expect_device(0);

@@ -95,6 +95,12 @@ function route_launch
     b launch_lightly
 end route_launch
 
+function route_query
+    bti c
+    mov x3, x17
+    b dispatch_query
+end route_query
+
 /* Calls dispatch(entry, arguments) with the register and stack arguments in one array. */
 function route_around
     bti c

@@ -79,6 +79,11 @@ function route_launch
     jmp launch_lightly
 end route_launch
 
+function route_query
+    mov %r11, %rcx
+    jmp dispatch_query
+end route_query
+
 /* Calls dispatch(entry, arguments) with the register and stack arguments in one array. */
 function route_around
     open_frame (8 * MAX_WORDS)
