@@ -142,6 +142,12 @@ def test_steps_stop_a_job_that_would_run_on(compare):
     assert "wall_seconds" not in result["metrics"]
 
 
+def test_runs_that_end_before_their_steps_are_compared_to_their_ends(compare):
+    job = shell(f'{" ".join(DEMO)} 50 >&2; echo same; [ -n "{SIDE}" ] || echo more')
+    done = compare("--steps", "1000", *job)
+    assert "DIFFERS" in done.stdout and "--observe" in done.stdout
+
+
 def test_a_terminal_gets_a_progress_bar(apex_command, sim_env):
     screen, terminal = pty.openpty()
     command = [*apex_command, "compare", "-n2", "true"]

@@ -9,7 +9,7 @@ from pathlib import Path
 from apex_gpu.access.result import Unresolved
 
 TIMEOUT_SECONDS = 120
-INSTALL_HINT = "pip install 'apex-gpu[reorder]'"
+INSTALL_HINT = "install APEX with its `reorder` extra"
 
 
 def find_tool(name: str) -> str | None:

@@ -70,6 +70,9 @@ def summarise(rounds: Sequence[Round], simulated: bool, energy_problem: str | No
     if any((report.get("energy") or {}).get("shared") for report in reports):
         notes.append("Other processes used the GPU, and the energy is the whole device's.")
     steps = min((trial.steps for trial in (*plain, *apex) if trial.steps), default=None)
+    if steps:
+        notes.append("The baseline ran under `apex run --observe`, which can cost a few percent.")
+    stopped_early = any(trial.was_stopped for trial in (*plain, *apex))
     return Comparison(
         simulated=simulated,
         rounds=len(rounds),
@@ -79,7 +82,7 @@ def summarise(rounds: Sequence[Round], simulated: bool, energy_problem: str | No
             for name in plain[0].figures
         },
         output=judge_outputs(
-            [x.selection for x in plain], [x.selection for x in apex], steps is not None
+            [x.selection for x in plain], [x.selection for x in apex], stopped_early
         ),
         launches=sum(report.get("launches", 0) for report in reports),
         launches_deferred=sum(report.get("launches_deferred", 0) for report in reports),

@@ -34,6 +34,7 @@ class Trial:
     report: dict[str, Any] = field(default_factory=dict)  # of `apex run`
     selection: Selection = field(default_factory=dict)
     steps: int | None = None
+    was_stopped: bool = False
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,7 @@ class Trials:
             with JobRun(command, env, folder) as run:
                 steady = watch.wait(steps, run.is_running)
                 _check_success(run, trial, folder)
+                trial.was_stopped = run.is_running()
         if steady is None:
             raise ApexError("the command ended with no repeating steps seen: leave out --steps")
         trial.steps = steady.steps

@@ -16,17 +16,21 @@ def status_lines(snapshot: Snapshot) -> Iterator[str]:
     if snapshot.simulated:
         yield SIMULATED
     for process in snapshot.processes:
-        state = process.state
         yield f"{process.label}: {diagnosis(process)}"
-        features = [
-            f"{name} on" if each.reason == "active" else f"{name} off ({reason_text(each.reason)})"
-            for name, each in state.features.items()
-            if each.reason != "disabled"
-        ]
-        yield f"  {'; '.join([counted(process.work, 'launch'), *features])}"
+        yield f"  {'; '.join([counted(process.work, 'launch'), *_features(process)])}"
         for line in last_moments(process):
             yield f"  {line}"
     yield from snapshot.problems
+
+
+def _features(process: Process) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = {}
+    for name, feature in process.state.features.items():
+        if feature.reason != "disabled":
+            by_reason.setdefault(feature.reason, []).append(name)
+    for reason, names in by_reason.items():
+        state = "on" if reason == "active" else f"off ({reason_text(reason)})"
+        yield f"{', '.join(names)} {state}"
 
 
 def last_moments(process: Process) -> Iterator[str]:
