@@ -143,7 +143,7 @@ def test_steps_stop_a_job_that_would_run_on(compare):
 
 
 def test_runs_that_end_before_their_steps_are_compared_to_their_ends(compare):
-    job = shell(f'{" ".join(DEMO)} 50 >&2; echo same; [ -n "{SIDE}" ] || echo more')
+    job = shell(f'{" ".join(DEMO)} 50 >&2; echo same; [ -z "$APEX_OBSERVE" ] || echo more')
     done = compare("--steps", "1000", *job)
     assert "DIFFERS" in done.stdout and "--observe" in done.stdout
 
