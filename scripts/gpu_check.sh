@@ -3,6 +3,8 @@
 #
 #   scripts/gpu_check.sh RESULTS_FOLDER [PART...]     (default: tests launch)
 #
+# The part `all` runs every other one, in about 20 minutes.
+#
 # WHEELS names a folder with APEX's wheel and any missing dependency, for a machine with no network.
 # Nothing here changes a GPU's settings.
 set -uo pipefail
@@ -25,6 +27,12 @@ status=0
 bench() {
     timeout "$1" python -m apex_gpu bench "${@:2}" --json "$results/$part.json"
 }
+picture() {
+    echo '["run_for", {"seconds": 16}]' | timeout 90 python -m apex_gpu run -- \
+        python -m apex_gpu.bench.programs.worker .core:transformer_training '{}' &
+    timeout 60 python scripts/dashboard_picture.py "$results/dashboard.svg" --seconds 18
+    wait $!
+}
 run_part() {
     case $part in
     tests) timeout 200 python -m pytest -n 12 -q --tb=short -p no:benchmark tests/gpu ;;
@@ -35,12 +43,18 @@ run_part() {
         --contenders run,compile --rounds 3 --seconds 0.2 --warm-up 1.0 ;;
     never-slower) bench 200 programs --only never-slower,start-up --contenders plain-again,run \
         --rounds 5 --seconds 0.2 --warm-up 0.8 ;;
-    untuned) bench 300 programs --only untuned --contenders run --rounds 4 --seconds 0.4 ;;
+    untuned) bench 300 programs --only untuned --contenders plain-again,run --rounds 4 --seconds 0.4 ;;
     accuracy) bench 200 accuracy ;;
+    memory) bench 200 memory ;;
+    scheduler) bench 200 scheduler --rounds 3 --seconds 0.1 --warm-up 14 ;;
+    endurance) bench 450 endurance ;;
+    picture) picture ;;
     *) echo "no part is called $part" >&2 && return 2 ;;
     esac
 }
 [ $# -gt 0 ] || set -- tests launch
+[ "$1" != all ] || set -- tests launch headline endurance never-slower untuned compile accuracy \
+    memory scheduler picture
 for part in "$@"; do
     run_part 2>&1 | tee "$results/$part.txt" || status=1
 done

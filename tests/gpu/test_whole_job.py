@@ -19,3 +19,8 @@ def test_a_lora_fine_tune_keeps_its_bits(runner):
     outcome = runner.same_bits_under_lag(case, {"APEX_SUBMIT": "always"})
     outcome.assert_deferred(0.8)
     assert outcome.report["blas_deferred"] > 0, outcome.account()
+
+
+def test_a_truncated_segment_costs_the_job_nothing(runner):
+    outcome = runner.same_bits_under_lag(python_case("processes:truncated_segment"))
+    assert outcome.notes["truncated"] == "1"

@@ -1,5 +1,6 @@
 """Programs of several processes."""
 
+import faulthandler
 from pathlib import Path
 
 import psutil
@@ -66,6 +67,19 @@ def epochs(samples, count, workers):
 
 def forked_workers():
     show("loader", train(small_convnet(), epochs(torch.randn(24, 3, 16, 16), count=3, workers=2)))
+
+
+def truncated_segment():
+    """Python's fault handler and the loader's workers each install a handler for SIGBUS."""
+    samples = torch.randn(24, 3, 16, 16)
+    show("before", train(small_convnet(), epochs(samples, count=1, workers=2)))
+    faulthandler.enable()
+    mapped = [Path(each.path) for each in psutil.Process().memory_maps()]
+    segments = [path for path in mapped if path.suffix == ".apex"]
+    for path in segments:
+        path.write_bytes(b"")
+    note("truncated", len(segments))
+    show("after", train(small_convnet(), epochs(samples, count=2, workers=2)))
 
 
 def private_bytes():
