@@ -4,8 +4,14 @@ import sys
 
 import pytest
 
+from apex_gpu.job.loader import SPECIAL
 from apex_gpu.paths import SIMULATOR
 from apex_gpu.ring.folder import create_own_folder
+
+
+def pytest_configure():
+    if SPECIAL.search(str(SIMULATOR)):
+        raise pytest.UsageError("the tests preload APEX by its path: move it to one with no space")
 
 
 @pytest.fixture
