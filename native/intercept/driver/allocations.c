@@ -1,4 +1,6 @@
 /* Device memory coming and going. */
+#include "driver/allocations.h"
+
 #include "compress/compress.h"
 #include "core/failure.h"
 #include "core/gate.h"
@@ -19,9 +21,7 @@ static bool is_stream_ordered(const struct entry *entry) {
 
 static CUdeviceptr *output_of(const word *args) { return as_pointer(args[0]); }
 
-/* These three need the lock. */
-
-static void record_allocation(const struct call *call, const word *args, size_t bytes) {
+void record_allocation(const struct call *call, const word *args, size_t bytes) {
     bool has_succeeded = call->result == CUDA_SUCCESS;
     segment->counters.allocations += has_succeeded;
     segment->counters.allocated_bytes += has_succeeded ? bytes : 0;
@@ -29,13 +29,13 @@ static void record_allocation(const struct call *call, const word *args, size_t 
     call_record(call, APEX_RECORD_ALLOC, has_succeeded ? *output_of(args) : 0, bytes);
 }
 
-static void record_free(const struct call *call, word address, size_t bytes) {
+void record_free(const struct call *call, word address, size_t bytes) {
     segment->counters.frees += call->result == CUDA_SUCCESS;
     segment->counters.allocation_ticks += excess(call->end, call->start);
     call_record(call, APEX_RECORD_FREE, address, bytes);
 }
 
-/* Makes the current context's arena if need be, letting go of the lock meanwhile. */
+/* Needs the lock. Makes the current context's arena if need be, letting go of it meanwhile. */
 static struct arena *arena_for(word id) {
     struct arena *arena = arena_find(id);
     if (likely(arena) || !id)
@@ -85,28 +85,14 @@ static __attribute__((noinline)) int finish_allocation(const struct call *call, 
     return call->result;
 }
 
-/* Stream-ordered calls are quick, and below the peak they take no more of the device. */
-static bool finish_familiar_allocation(const struct call *call, const word *args) {
-    lock();
-    bool is_familiar = blocks_stay_under_peak(args[1]);
-    if (is_familiar) {
-        size_remember(BY_ADDRESS, *output_of(args), args[1]);
-        record_allocation(call, args, args[1]);
-        judge_barrier(call);
-    }
-    unlock();
-    return is_familiar;
+int finish_unpooled_allocation(const struct call *call, const word *args) {
+    return finish_allocation(call, args,
+                             (struct block){.bytes = args[1], .memory = MEMORY_MANAGED});
 }
 
-FLATTEN int on_alloc(struct entry *entry, word *args) {
-    struct order order = is_stream_ordered(entry) ? ORDER(AFTER_STREAM, stream_of(entry, args))
-                                                  : ORDER(AFTER_NOTHING);
-    struct call call = call_inline(entry, args, order);
-    if (is_stream_ordered(entry) && call.result == CUDA_SUCCESS && args[1] &&
-        finish_familiar_allocation(&call, args))
-        return CUDA_SUCCESS;
-    return finish_allocation(&call, args,
-                             (struct block){.bytes = args[1], .memory = MEMORY_MANAGED});
+int on_alloc(struct entry *entry, word *args) {
+    struct call call = call_inline(entry, args, ORDER(AFTER_NOTHING));
+    return finish_unpooled_allocation(&call, args);
 }
 
 /* Needs the lock. True if the pool has answered the call. */
@@ -256,8 +242,7 @@ static COLD int free_own_memory(struct block *block, struct call *call) {
     return call->result;
 }
 
-/* Called with the lock, which it releases. `id` is the current context's, or 0 not to tidy up. */
-static __attribute__((noinline)) int free_really(struct call *begun, word *args, word id) {
+__attribute__((noinline)) int free_really(struct call *begun, word *args, word id) {
     CUdeviceptr address = args[0];
     struct block *block = block_at(address), freed = {0};
     if (block && block->state == BLOCK_LIVE) {
@@ -287,25 +272,6 @@ static __attribute__((noinline)) int free_really(struct call *begun, word *args,
         lock();
         pool_unlock_and_tidy(arena_find(id), call.end);
     }
-    return call.result;
-}
-
-FLATTEN int on_free(struct entry *entry, word *args) {
-    lock();
-    size_t bytes = size_forget(BY_ADDRESS, args[0]);
-    if (unlikely(!bytes))
-        return free_really(&(struct call){.entry = entry, .start = ticks_now()}, args, 0);
-    /* Nothing more is queued for it, so unlike other frees this one leaves the gate open. */
-    range_forget(args[0]);
-    unlock();
-    struct call call = call_inline(entry, args, ORDER(AFTER_STREAM, stream_of(entry, args)));
-    lock();
-    if (unlikely(call.result != CUDA_SUCCESS))
-        size_remember(BY_ADDRESS, args[0], bytes);
-    range_forget(args[0]);
-    record_free(&call, args[0], bytes);
-    judge_barrier(&call);
-    unlock();
     return call.result;
 }
 

@@ -56,8 +56,8 @@ COLD bool exhaustion_relieve(void) {
 }
 
 static bool is_allocation(const struct entry *entry) {
-    return entry->kind == CLASS_alloc || entry->kind == CLASS_plain_alloc ||
-           entry->kind == CLASS_alloc_pitch;
+    return entry->kind == CLASS_alloc || entry->kind == CLASS_ordered_alloc ||
+           entry->kind == CLASS_plain_alloc || entry->kind == CLASS_alloc_pitch;
 }
 
 /* Whether a failed call of this class has changed nothing. */

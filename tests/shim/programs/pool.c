@@ -393,6 +393,33 @@ CASE(live_bytes_of_every_kind) {
     SHIM_EQUAL(COUNTER(counters.peak_live_bytes), before + 2 * MB + 321);
 }
 
+CASE(a_burst_of_stream_ordered_calls_is_counted_exactly, "APEX_SIM_COSTS=0") {
+    enum { ROUNDS = 3000 };
+    struct gpu gpu = open_gpu(0);
+    CUdeviceptr address;
+    CUstream bad = (CUstream)&gpu;
+    uint64_t live = COUNTER(counters.live_bytes), made = COUNTER(counters.allocations);
+    uint64_t freed = COUNTER(counters.frees);
+    for (int i = 1; i <= ROUNDS; i++) {
+        if (i % 7 == 0)
+            EQUAL(cuMemAllocAsync(&address, 8, bad), CUDA_ERROR_INVALID_HANDLE);
+        OK(cuMemAllocAsync(&address, 8 + i / 50, gpu.stream));
+        if (i % 11 == 0)
+            EQUAL(cuMemFreeAsync(address, bad), CUDA_ERROR_INVALID_HANDLE);
+        if (i % 101 == 0)
+            OK(cuLaunchKernel(gpu.step, 1, 1, 1, 1, 1, 1, 0, gpu.stream, (void *[]){&address, &i},
+                              NULL));
+        SHIM_EQUAL(COUNTER(counters.live_bytes) - live, 8 + (size_t)i / 50);
+        OK(cuMemFreeAsync(address, gpu.stream));
+        DRAINED();
+    }
+    verify(&gpu);
+    SHIM_EQUAL(COUNTER(counters.allocations) - made, ROUNDS);
+    SHIM_EQUAL(COUNTER(counters.frees) - freed, ROUNDS);
+    SHIM_EQUAL(COUNTER(counters.live_bytes), live);
+    SHIM_EQUAL(COUNTER(counters.peak_live_bytes), live + 8 + ROUNDS / 50);
+}
+
 static void churn(void *context) {
     OK(cuCtxSetCurrent(context));
     CUstream stream;

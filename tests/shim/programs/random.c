@@ -13,6 +13,7 @@ static struct lane {
     CUfunction step_struct;
     CUstream streams[STREAMS];
     int current;
+    bool buffer_is_async;
     CUevent event;
     uint64_t random;
     FILE *log;
@@ -151,6 +152,10 @@ static void move_memory(struct lane *lane) {
     CUdeviceptr moved;
     LOG(is_async ? cuMemAllocAsync(&moved, bytes, lane->gpu.stream) : cuMemAlloc(&moved, bytes));
     LOG(cuMemcpyDtoDAsync(moved, lane->gpu.buffer, bytes, lane->gpu.stream));
+    /* cuMemFree does not wait for work on stream-ordered memory. */
+    if (lane->buffer_is_async && !is_async)
+        LOG(cuStreamSynchronize(lane->gpu.stream));
+    lane->buffer_is_async = is_async;
     LOG(is_async ? cuMemFreeAsync(lane->gpu.buffer, lane->gpu.stream)
                  : cuMemFree(lane->gpu.buffer));
     lane->gpu.buffer = moved;
