@@ -11,6 +11,7 @@ LIBRARY := $(DESTDIR)$(PREFIX)/lib/libapex.so
 SHIM := apex/apex_gpu/native/libapex.so
 
 .PHONY: build demo test lint wheel install uninstall clean
+.NOTPARALLEL:
 
 build: $(VENV)/.built
 
@@ -24,17 +25,18 @@ $(VENV)/.built: $(SOURCES) $(SHIM) | $(BIN)/python
 # Built by the rule above, which must run again if the file has gone.
 $(SHIM):
 
-$(VENV)/.with-%: pyproject.toml | $(VENV)/.built
+# Installing an extra builds everything too, so targets name theirs before `build`.
+$(VENV)/.with-%: pyproject.toml | $(BIN)/python
 	$(PIP) install --editable '.[$*]'
-	touch $@
+	touch $@ $(VENV)/.built $(if $(filter lint,$*),$(VENV)/.with-test)
 
 demo: build
 	$(BIN)/apex demo
 
-test: build $(VENV)/.with-test
+test: $(VENV)/.with-test build
 	$(BIN)/python -m pytest $(TESTS)
 
-lint: build $(VENV)/.with-test $(VENV)/.with-lint
+lint: $(VENV)/.with-lint build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
