@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from apex_gpu.analysis.ledger import Ledger
 from apex_gpu.analysis.names import demangled, short_name
 from apex_gpu.events import GpuReadings
 from apex_gpu.render.summary import summary_lines
@@ -151,6 +152,26 @@ def test_energy_counts_each_gpu_once_and_says_when_it_is_shared(ranks, listed, s
     assert energy.shared == shared
     assert ("whole device" in "\n".join(summary_lines(snapshot))) == shared
     assert snapshot.processes[0].energy.shared == (listed > 1)
+
+
+@pytest.mark.parametrize(
+    ("runs", "seconds"),
+    [
+        ([(0, 10), (3600, 3605)], 15),
+        ([(3600, 3605), (0, 10)], 15),
+        ([(5, 20), (0, 10), (2, 4)], 20),
+    ],
+)
+def test_merged_recordings_count_the_energy_of_their_own_time_once(runs, seconds):
+    ledger = Ledger()
+    for start, end in runs:
+        ledger.add(next(iter(training(5, id=str(start)).updates(batch=10))))
+        for now in range(start, end + 1):
+            gpu = Gpu("GPU-0", 0, True, {}, energy_joules=5e6 + 300 * now)
+            ledger.add(GpuReadings(START + now, [gpu]))
+        ledger.finish()
+    energy = ledger.snapshot(START, []).energy
+    assert (energy.joules, energy.seconds) == (300 * seconds, seconds)
 
 
 def rank_updates(rank, host_gap=10, gpu_time=2, job="7", run=""):

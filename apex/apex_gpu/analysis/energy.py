@@ -17,21 +17,51 @@ class Reading(NamedTuple):
     utilization: float | None
 
 
+class _Stretch(NamedTuple):
+    """A time in which a device was read without a break."""
+
+    start: float
+    end: float
+    joules: float
+    last_counter: float
+
+
 class _Device:
     def __init__(self) -> None:
         self.recent: deque[Reading] = deque(maxlen=KEPT_READINGS)
-        self.joules = self.seconds = 0.0
-        self._last: tuple[float, float] | None = None
+        self._earlier: list[_Stretch] = []
+        self._current: _Stretch | None = None
 
     def add(self, unix_time: float, gpu: Gpu) -> None:
-        if gpu.energy_joules is not None:
-            if self._last:
-                self.seconds += unix_time - self._last[0]
-                # The counter starts again when the driver is reloaded.
-                self.joules += max(0.0, gpu.energy_joules - self._last[1])
-            self._last = unix_time, gpu.energy_joules
-        joules = None if gpu.energy_joules is None else self.joules
+        joules = None
+        if (counter := gpu.energy_joules) is not None:
+            if self._current is None:
+                self.recent.clear()
+            before = self._current or _Stretch(unix_time, unix_time, 0.0, counter)
+            # The counter starts again when the driver is reloaded.
+            joules = before.joules + max(0.0, counter - before.last_counter)
+            self._current = _Stretch(before.start, unix_time, joules, counter)
         self.recent.append(Reading(unix_time, joules, gpu.utilization))
+
+    def pause(self) -> None:
+        if self._current:
+            self._earlier.append(self._current)
+        self._current = None
+
+    def totals(self) -> tuple[float, float]:
+        """Joules and seconds. Where stretches overlap, that time counts once."""
+        joules, seconds, reached = 0.0, 0.0, None
+        for each in sorted(filter(None, [*self._earlier, self._current])):
+            if reached is None or each.start >= reached.end:
+                joules += each.joules
+                seconds += each.end - each.start
+            elif each.end > reached.end:
+                joules += max(0.0, each.last_counter - reached.last_counter)
+                seconds += each.end - reached.end
+            else:
+                continue
+            reached = each
+        return joules, seconds
 
     def between(self, start: float, end: float) -> list[Reading]:
         return [each for each in self.recent if start <= each.unix_time <= end]
@@ -64,6 +94,11 @@ class Meter:
         self._devices.setdefault(gpu.uuid, _Device()).add(unix_time, gpu)
         self._is_shared |= is_shared
 
+    def pause(self) -> None:
+        """The next readings are of another run, which may be earlier, later or at the same time."""
+        for device in self._devices.values():
+            device.pause()
+
     def utilization(self, start: float, end: float) -> float | None:
         readings = (
             each for device in self._devices.values() for each in device.between(start, end)
@@ -73,7 +108,8 @@ class Meter:
 
     def energy(self, span: StepSpan | None) -> Energy | None:
         devices = self._devices.values()
-        seconds = max((device.seconds for device in devices), default=0.0)
+        totals = [device.totals() for device in devices]
+        seconds = max((seconds for _, seconds in totals), default=0.0)
         if seconds < SHORTEST_SECONDS:
             return None
         per_step = None
@@ -81,4 +117,4 @@ class Meter:
             watts = [device.watts(span.start, span.end) for device in devices]
             if None not in watts:
                 per_step = sum(filter(None, watts)) * span.step_seconds
-        return Energy(sum(device.joules for device in devices), seconds, per_step, self._is_shared)
+        return Energy(sum(joules for joules, _ in totals), seconds, per_step, self._is_shared)

@@ -51,6 +51,7 @@ class Ledger:
         for process in self._processes.values():
             process.finish()
         self._metered.clear()
+        self._meter.pause()
 
     def gpus_in_use(self) -> set[str]:
         return {uuid for each in self._metered.values() for uuid in each.state.gpus}
