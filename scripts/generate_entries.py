@@ -100,8 +100,8 @@ def with_parameters(row: Function, parameters: str, per_thread: bool) -> Functio
     if any(re.match(r"CUipc\w+Handle\w* \w", item) for item in items):
         words = REGISTER_WORDS + IPC_HANDLE_WORDS
     streams = [i for i, item in enumerate(items) if re.match(r"CUstream \w", item)]
-    # Handlers forward integer registers only, and read device pointers as 64 bits.
-    opaque = "CUdeviceptr_v1" in parameters or any(re.match(r"float \w", item) for item in items)
+    # Handlers forward integer registers only, and take device pointers and sizes for 64 bits.
+    opaque = any(re.match(r"CUdeviceptr_v1|unsigned int \*free|float \w", item) for item in items)
     return replace(
         row,
         kind="unknown" if opaque and row.kind != "direct" else row.kind,

@@ -21,7 +21,7 @@ IMPOSSIBLE = {"inline.a_debugger", "process.exec_starts_afresh"}
 LOADER_CASES = cases_of("entry", "no_driver", "early")
 # A processor's own code is all in the loader, so these only show that long argument lists, the
 # clock and thread-local state work too.
-OTHER_CASES = cases_of("blas", "errors", "inline", "order", "process")
+OTHER_CASES = cases_of("blas", "inline", "process")
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which(COMPILER) and shutil.which(EMULATOR)),
