@@ -1,11 +1,13 @@
 """A queued operation that fails, `apex off`, and programs that deferring cannot help."""
 
+import os
 import time
 from pathlib import Path
 
 import pytest
 
 from apex_gpu.ring.segment import Segment
+from faults.harness import with_own_mounts
 
 
 def test_a_failed_queued_launch_stops_its_context(run_each_build):
@@ -43,6 +45,37 @@ def test_a_short_program_starts_no_thread(run):
 def test_one_core_starts_no_thread(run):
     state = run("ring.one_core", mode="default").state
     assert state.inline_launches["one_core"] and state.counters["launches_deferred"] == 0
+
+
+V1 = "4:cpu,cpuacct:/job/task"
+V1_PERIOD = {"cpu/job/task/cpu.cfs_period_us": 100000}
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "has_spare_core"),
+    [
+        ("0::/job/task", {"job/task/cpu.max": "150000 100000"}, False),
+        ("0::/job/task", {"job/task/cpu.max": "max 100000", "job/cpu.max": "50000 100000"}, False),
+        ("0::/outside/the/container", {"cpu.max": "100000 100000"}, False),
+        ("0::/job/task", {"job/task/cpu.max": "100000 50000", "job/cpu.max": "max 100000"}, True),
+        (V1, {"cpu/job/task/cpu.cfs_quota_us": 199000, **V1_PERIOD}, False),
+        (V1, {"cpu/job/task/cpu.cfs_quota_us": -1, **V1_PERIOD}, True),
+    ],
+)
+def test_a_cgroup_quota_under_two_cores(run, tmp_path, membership, files, has_spare_core):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("deferring needs two cores")
+    for name, text in {"membership": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    prefix = with_own_mounts(
+        f"mount --bind {tmp_path} /sys/fs/cgroup; mount --bind {tmp_path}/membership /proc/$$/cgroup"
+    )
+    spawn = run.spawn
+    run.spawn = lambda command, env: spawn([*prefix, *command], env)
+    state = run("ring.launch_bound", mode="default").state
+    assert bool(state.counters["launches_deferred"]) == has_spare_core
+    assert ("one_core" in state.inline_launches) != has_spare_core
 
 
 @pytest.mark.parametrize(

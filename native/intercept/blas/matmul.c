@@ -97,6 +97,7 @@ void matmul_note_queued_call(const struct entry *entry) {
         launches_seen++;
         break;
     /* No trial did this, and it outdates what APEX knows while later work is already queued. */
+    case CLASS_plain_free:
     case CLASS_unload:
     case CLASS_library_unload:
     case CLASS_unknown:

@@ -16,6 +16,8 @@ enum { OPERATION_THAT_WAITS = 2 };
 enum { OPERATION_THAT_SPLITS = 3 };
 /* With this, it first asks whether an event of its own is complete. */
 enum { OPERATION_THAT_ASKS = 4 };
+/* With this, it frees the default workspace, if there is one. */
+enum { OPERATION_THAT_FREES = 5 };
 enum { MATMUL_EPILOGUE = 7, LAYOUT_BATCH_MODE = 8, LAST_ATTRIBUTE = 38 };
 
 typedef struct handle *handle;

@@ -98,6 +98,10 @@ int cublasGemmEx(handle blas, int operation_a, int operation_b, int m, int n, in
     if (operation_a == OPERATION_THAT_ASKS &&
         ((!blas->event && cuEventCreate(&blas->event, 0)) || cuEventQuery(blas->event)))
         return EXECUTION_FAILED;
+    if (operation_a == OPERATION_THAT_FREES && blas->default_workspace) {
+        cuMemFree(blas->default_workspace);
+        blas->default_workspace = 0;
+    }
     if (operation_a == OPERATION_THAT_SPLITS)
         a = product_in_workspace(blas, a, b);
     float offset = (float)(blas->math_mode + blas->offset + (int)blas->workspace);

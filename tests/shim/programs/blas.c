@@ -212,23 +212,31 @@ static void capture_while_releasing(void *other) {
     OK(cuStreamEndCapture(stream, &graph));
 }
 
-static int multiply_and_ask(void) {
-    return cublasSgemm_v2(blas, OPERATION_THAT_ASKS, 0, 1, 1, 1, &(float){2}, a, 1, a, 1,
-                          &(float){2}, c, 1);
+static int multiply_with(int operation) {
+    return cublasSgemm_v2(blas, operation, 0, 1, 1, 1, &(float){2}, a, 1, a, 1, &(float){2}, c, 1);
 }
 
 CASE(a_queued_call_spoils_no_later_capture, "APEX_SIM_QUEUE_DEPTH=4") {
     struct gpu other = open_gpu(0);
     open_blas();
-    OK(multiply_and_ask());
-    OK(multiply_and_ask());
+    OK(multiply_with(OPERATION_THAT_ASKS));
+    OK(multiply_with(OPERATION_THAT_ASKS));
     block_stream(&gpu);
     /* Only the shim can take more launches than the driver's queue holds. */
     for (int i = 0; own_segment() && i < HELD_LAUNCHES; i++)
         DEFERRED(step(&gpu));
-    BLAS_DEFERRED(multiply_and_ask());
+    BLAS_DEFERRED(multiply_with(OPERATION_THAT_ASKS));
     in_thread(capture_while_releasing, &other);
     show();
+}
+
+CASE(a_free_inside_a_queued_call_ends_the_pool) {
+    open_blas();
+    BLAS_INLINE(multiply_with(OPERATION_THAT_FREES));
+    OK(multiply_with(OPERATION_THAT_SPLITS));
+    BLAS_DEFERRED(multiply_with(OPERATION_THAT_FREES));
+    show();
+    CHECK(!own_segment() || feature_reason(APEX_POOL) == APEX_BYPASSED);
 }
 
 static void use_handle_from_thread(void *mode) {
