@@ -1,7 +1,6 @@
 """`apex govern`: governs every user's jobs until it is told to stop."""
 
 import signal
-import time
 
 from apex_gpu.errors import ApexError, say
 from apex_gpu.governor.hands import Taken
@@ -9,7 +8,6 @@ from apex_gpu.governor.options import Wishes
 from apex_gpu.governor.service import Governor, connect, open_state_folder
 from apex_gpu.monitor import Monitor
 from apex_gpu.render.governor import governor_lines
-from apex_gpu.ring.folder import POLL_SECONDS
 from apex_gpu.snapshot import Governing
 
 # Any other fatal signal leaves the restoring to the watchdog.
@@ -36,7 +34,7 @@ def serve(wishes: Wishes, simulate: bool) -> None:
                 logged = _log_news(governor.statuses(), logged)
             else:
                 monitor.poll()
-            time.sleep(POLL_SECONDS)
+            monitor.wait(governor.seconds_until_due)
 
 
 def _log_news(

@@ -8,6 +8,7 @@ import pynvml as nvml
 import pytest
 from cuda.bindings import driver as cu
 
+from apex_gpu.gpus import THROTTLE_REASONS, GpuReader
 from sim.driver import blocked_stream, ok, open_context
 from sim.isolation import simulated
 
@@ -74,3 +75,23 @@ def test_a_function_can_be_made_to_fail():
     with pytest.raises(nvml.NVMLError, match="Not Supported"):
         nvml.nvmlDeviceGetPowerUsage(card())
     assert nvml.nvmlDeviceGetEnforcedPowerLimit(card()) == 700_000
+
+
+@simulated()
+def test_a_structure_of_the_wrong_version_is_refused():
+    assert nvml.nvmlDeviceGetMemoryInfo(card(), nvml.nvmlMemory_v2).total == 80 << 30
+    with pytest.raises(nvml.NVMLError) as refusal:
+        nvml.nvmlDeviceGetMemoryInfo(card(), 2)
+    assert refusal.value.value == nvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH
+
+
+@simulated(fail="nvmlDeviceGetMemoryInfo:0:4,nvmlDeviceGetTotalEnergyConsumption:0:15")
+def test_readings_are_in_base_units_and_fail_one_by_one():
+    [gpu] = GpuReader().read()
+    assert (gpu.power_limit_watts, gpu.sm_clock_hertz, gpu.utilization) == (700, 1980e6, 0)
+    assert set(gpu.unavailable) == {"memory_used_bytes", "memory_total_bytes", "energy_joules"}
+
+
+def test_throttle_reasons_are_nvmls():
+    for bit, name in THROTTLE_REASONS.items():
+        assert getattr(nvml, f"nvmlClocksThrottleReason{name.title().replace('_', '')}") == bit

@@ -37,8 +37,8 @@ class Card:
     def clocks(self) -> list[int]:
         """The SM clocks on offer, in MHz; none where NVML does not list them."""
         with if_supported():
-            memory = max(pynvml.nvmlDeviceGetSupportedMemoryClocks(self.handle), default=0)
-            return list(pynvml.nvmlDeviceGetSupportedGraphicsClocks(self.handle, memory))
+            if memory := pynvml.nvmlDeviceGetSupportedMemoryClocks(self.handle):
+                return list(pynvml.nvmlDeviceGetSupportedGraphicsClocks(self.handle, max(memory)))
         return []
 
     def shows_a_clock_lock(self) -> bool:

@@ -84,6 +84,10 @@ class Governor:
     def is_due(self) -> bool:
         return time.monotonic() >= self._next_step
 
+    @property
+    def seconds_until_due(self) -> float:
+        return max(0.0, self._next_step - time.monotonic())
+
     def statuses(self) -> list[Governing]:
         return [*self._ended, *(job.status() for job in self._jobs.values())]
 

@@ -118,7 +118,7 @@ def _follow(
             governor.step(monitor.snapshot())
         else:
             monitor.poll()
-        monitor.wait(POLL_SECONDS if governor else math.inf, *files)
+        monitor.wait(governor.seconds_until_due if governor else math.inf, *files)
 
 
 def _watch(plan: Plan, channel: socket.socket) -> None:

@@ -114,12 +114,16 @@ nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensor
 
 nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t device, nvmlTemperature_t *reading) {
     ENTER(is_device(device) && reading && reading->sensorType == NVML_TEMPERATURE_GPU);
+    if (reading->version != nvmlTemperature_v1)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     reading->temperature = (int)read_sensors(device).celsius;
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *info) {
     ENTER(is_device(device) && info);
+    if (info->version != nvmlMemory_v2)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     nvmlMemory_t now = memory(device);
     *info = (nvmlMemory_v2_t){info->version, now.total, 0, now.free, now.used};
     return NVML_SUCCESS;
