@@ -1,10 +1,17 @@
-/* Five huge pages of code. Each begins with a function that returns the page's number. */
+/* Five huge pages of code. Each begins with a function that returns the page's number, which lies
+ * 8 bytes in, as data, so that a patch needs no flush of the instruction cache. */
+#if defined(__x86_64__)
+#define LOAD_NUMBER "movzbl 1f(%rip), %eax"
+#else
+#define LOAD_NUMBER "ldr w0, 1f"
+#endif
+
 __asm__(".text\n"
         ".globl pages\n"
         ".p2align 21\n"
         "pages:\n"
-        ".irp page, 0, 1, 2, 3, 4\n"
-        "    mov $\\page, %eax\n"
+        ".irp page, 0, 1, 2, 3, 4\n" LOAD_NUMBER "\n"
         "    ret\n"
+        "1:  .long \\page\n"
         "    .p2align 21\n"
         ".endr\n");

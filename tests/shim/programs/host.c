@@ -4,7 +4,7 @@
 
 #include "gpu.h"
 
-enum { HUGE_PAGE = 2 << 20, SMALL_PAGE = 4096, TURNS = 200 };
+enum { HUGE_PAGE = 2 << 20, SMALL_PAGE = 4096, NUMBER_OFFSET = 8, TURNS = 200 };
 /* Page 0 is left out, as the start of a library's code stays mapped from its file. */
 enum { HOT = 1, PATCHED, WRITABLE, COLD };
 
@@ -27,7 +27,7 @@ static void protect(int page, int protection) {
     OK(mprotect(pages + page * HUGE_PAGE, SMALL_PAGE, protection));
 }
 
-static void patch(int page, char result) { pages[page * HUGE_PAGE + 1] = result; }
+static void patch(int page, char result) { pages[page * HUGE_PAGE + NUMBER_OFFSET] = result; }
 
 static bool is_from_file(int page) {
     char line[4096], *end;
