@@ -8,6 +8,7 @@ import pynvml as nvml
 import pytest
 from cuda.bindings import driver as cu
 
+from apex_gpu.governor.card import Card
 from apex_gpu.gpus import THROTTLE_REASONS, GpuReader
 from sim.driver import blocked_stream, ok, open_context
 from sim.isolation import simulated
@@ -95,3 +96,11 @@ def test_readings_are_in_base_units_and_fail_one_by_one():
 def test_throttle_reasons_are_nvmls():
     for bit, name in THROTTLE_REASONS.items():
         assert getattr(nvml, f"nvmlClocksThrottleReason{name.title().replace('_', '')}") == bit
+
+
+@simulated()
+def test_a_card_that_lists_no_memory_clock_offers_no_clocks():
+    governed = Card(nvml.nvmlDeviceGetUUID(card()))
+    assert max(governed.clocks()) == 1980
+    nvml.nvmlDeviceGetSupportedMemoryClocks = lambda _: []
+    assert governed.clocks() == []

@@ -192,3 +192,10 @@ int on_stream_attribute(struct entry *entry, word *args) {
         step_aside(APEX_BATCH, APEX_UNUSUAL_CALL, "a stream has attributes of its own");
     return on_stream_work(entry, args);
 }
+
+/* A kernel in a graph must not use a texture or surface reference. */
+int on_texture_binding(struct entry *entry, word *args) {
+    if (!has_stepped_aside(APEX_BATCH))
+        step_aside(APEX_BATCH, APEX_UNUSUAL_CALL, "the program binds texture references");
+    return on_context_work(entry, args);
+}

@@ -394,3 +394,7 @@ CUresult function_resolve(CUfunction handle, CUcontext context, struct launchabl
     };
     return CUDA_SUCCESS;
 }
+
+/* No module here has a texture reference. */
+API(cuTexRefSetArray, 2000, (CUtexref texture, CUarray array, unsigned flags),
+    texture && array && flags ? CUDA_ERROR_INVALID_HANDLE : CUDA_ERROR_INVALID_VALUE)

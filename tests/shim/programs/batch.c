@@ -111,6 +111,14 @@ CASE(a_stream_attribute_turns_it_off, "APEX_LAG_US=1") {
     expect_no_batching(&gpu, APEX_UNUSUAL_CALL);
 }
 
+CASE(a_texture_reference_turns_it_off, "APEX_LAG_US=1") {
+    struct gpu gpu = open_gpu(0);
+    until_batched(&gpu, steps);
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    EQUAL(cuTexRefSetArray(NULL, NULL, 0), CUDA_ERROR_INVALID_VALUE);
+    expect_no_batching(&gpu, APEX_UNUSUAL_CALL);
+}
+
 CASE(disabled, "APEX_LAG_US=1", "APEX_DISABLE=batch") {
     struct gpu gpu = open_gpu(0);
     expect_no_batching(&gpu, APEX_DISABLED);
