@@ -66,7 +66,7 @@ def _kernels(env: Mapping[str, str]) -> Iterator[Finding]:
     except NoGpu as error:
         yield Finding("note", "GPU", f"none: {error}; the next checks use the simulator")
         trial = run_trial(STEPS, with_simulator(env))
-    label = " (simulated)" if trial.report["simulated"] else ""
+    label = " (simulated)" if trial.simulated else ""
     major, minor = divmod(trial.plain["driver_version"], 1000)
     yield Finding("ok", "GPU", f"{trial.plain['device']}, CUDA {major}.{minor // 10}{label}")
 

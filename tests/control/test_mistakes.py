@@ -1,5 +1,7 @@
 """What new users get wrong, and places where the commands must work all the same."""
 
+import os
+import pty
 import subprocess
 from pathlib import Path
 
@@ -38,6 +40,21 @@ def test_a_recording_of_any_name_is_not_overwritten(apex, tmp_path):
 def test_a_locale_without_our_characters_gets_escapes(apex):
     done = apex("report", RECORDING, env={"PYTHONIOENCODING": "koi8-r"})
     assert done.returncode == 0 and r"\xb5s" in done.stdout
+
+
+def test_a_posix_class_in_a_pattern_gets_one_line(apex):
+    first, second, *_ = apex("compare", "-n2", "--match", "[[:digit:]]", "true").stderr.split("\n")
+    assert "Python's syntax" in first and "runs your command" in second
+
+
+def test_a_dumb_terminal_gets_plain_text(sim_env):
+    screen, terminal = pty.openpty()
+    command = own_python.module_command("apex_gpu.dashboard", "--interval=0.1")
+    env = {**sim_env, "TERM": "dumb"}
+    subprocess.run(command, env=env, stdin=terminal, stdout=terminal, check=True, timeout=60)
+    assert os.read(screen, 1 << 16).startswith(b"APEX  0 processes")
+    os.close(screen)
+    os.close(terminal)
 
 
 def test_a_closed_pipe_ends_a_command_quietly(apex_command):

@@ -35,5 +35,5 @@ def command(simulate: bool) -> None:
     if not trial.saw_every_launch:
         raise ApexError(f"APEX saw {trial.report['launches']:,} of {launches:,} launches")
     click.echo(f"The results are identical, and APEX saw all {launches:,} launches.")
-    where = ", on a machine with a GPU" * trial.report["simulated"]
+    where = ", on a machine with a GPU" * trial.simulated
     click.echo(f"Now try your own program{where}: apex run -- python train.py")

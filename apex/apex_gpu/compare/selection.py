@@ -6,12 +6,13 @@ import os
 import re
 import stat
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
-from apex_gpu.errors import ApexError
+from apex_gpu.errors import ApexError, say
 
 STDOUT, STDERR = "stdout", "stderr"
 # Logs are read in blocks, so that memory stays bounded. A longer line is matched in pieces.
@@ -32,9 +33,12 @@ class Selector:
 
     def __init__(self, patterns: Sequence[str], files: Sequence[Path]) -> None:
         try:
-            self.patterns = [re.compile(pattern) for pattern in patterns]
+            with warnings.catch_warnings(record=True) as doubts:
+                self.patterns = [re.compile(pattern) for pattern in patterns]
         except (re.error, OverflowError, RecursionError) as error:
             raise ApexError(f"--match is not a regular expression: {error}") from error
+        for doubt in doubts:
+            say(f"--match takes Python's syntax, which has no [[:digit:]]: {doubt.message}")
         self.files = files
         self.unwritten: set[Path] = set()  # files that some run left as they were, or empty
         self._first: Selection = {}

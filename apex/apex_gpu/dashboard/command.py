@@ -1,5 +1,6 @@
 """The `apex-dashboard` command."""
 
+import os
 import sys
 
 import click
@@ -28,7 +29,8 @@ def command(once: bool, as_json: bool, interval: float, all_users: bool) -> None
     if interval < SHORTEST_INTERVAL:
         raise click.UsageError(f"--interval must be at least {SHORTEST_INTERVAL} seconds")
     snapshots = live_snapshots(all_users, interval)
-    if once or as_json or not all(each and each.isatty() for each in (sys.stdin, sys.stdout)):
+    is_terminal = all(each and each.isatty() for each in (sys.stdin, sys.stdout))
+    if once or as_json or not is_terminal or os.environ.get("TERM") == "dumb":
         from apex_gpu.dashboard.once import once_lines
         from apex_gpu.render.report import report_json
 

@@ -1,6 +1,6 @@
 """A launch-bound loop of three tiny kernels, written as any user of `cuda.bindings` would.
 
-`python -m apex_gpu.demo.program STEPS [ROUNDS]` prints one line of JSON.
+`python -m apex_gpu.demo.program [STEPS [ROUNDS]]` prints one line of JSON.
 """
 
 import ctypes
@@ -12,6 +12,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
+DRIVER = "libcuda.so.1"
 THREADS = 32
 LAYERS = 20
 WORD = 2**32
@@ -96,6 +97,7 @@ def run(steps: int, rounds: int = 1) -> dict[str, Any]:
     check(driver.cuMemFree(memory))
     return {
         "device": check(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
+        "simulated": hasattr(ctypes.CDLL(DRIVER), "apexSimulator"),
         "driver_version": check(driver.cuDriverGetVersion()),
         "launches": rounds * steps * len(STEP),
         "step_seconds": step_seconds,
@@ -104,12 +106,12 @@ def run(steps: int, rounds: int = 1) -> dict[str, Any]:
     }
 
 
-def main(steps: int, rounds: int = 1) -> dict[str, Any]:
+def main(steps: int = 1000, rounds: int = 1) -> dict[str, Any]:
     try:
-        ctypes.CDLL("libcuda.so.1")
+        ctypes.CDLL(DRIVER)
         check(driver.cuInit(0))
     except OSError:
-        return {"no_gpu": "there is no NVIDIA driver (libcuda.so.1)"}
+        return {"no_gpu": f"there is no NVIDIA driver ({DRIVER})"}
     except DriverError as error:
         return {"no_gpu": f"cuInit gave {error}"}
     return run(steps, rounds)

@@ -11,8 +11,7 @@ CORES_TO_SIMULATE = 3
 
 
 def story_lines(trial: Trial, cores: int) -> Iterator[str]:
-    simulated = trial.report["simulated"]
-    label = " (simulated)" * simulated
+    label = " (simulated)" * trial.simulated
     yield "Under APEX it ended with this summary, as any job does:"
     yield ""
     yield from (f"  {line}" for line in trial.summary.splitlines())
@@ -25,10 +24,10 @@ def story_lines(trial: Trial, cores: int) -> Iterator[str]:
     if plain[0] <= apex[2] and apex[0] <= plain[2]:
         yield "  no clear difference"
     else:
-        yield f"  {plain[1] / apex[1]:.2f}x the speed under APEX{label}"
+        yield f"  {plain[1] / apex[1]:.2f}x the speed under APEX{label}, in this one pair of runs"
     yield ""
-    if simulated:
+    if trial.simulated:
         yield "Simulated times say nothing about a real GPU: the README has an H100's."
-    if simulated and cores < CORES_TO_SIMULATE:
+    if trial.simulated and cores < CORES_TO_SIMULATE:
         yield "The program, APEX's thread and the simulated GPU each need a core, and this machine"
         yield f"has {counted(cores, 'core')}, so expect little or no gain here."

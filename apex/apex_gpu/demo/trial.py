@@ -25,6 +25,10 @@ class Trial:
     summary: str
 
     @property
+    def simulated(self) -> bool:
+        return bool(self.plain["simulated"])
+
+    @property
     def results_match(self) -> bool:
         return bool(self.plain["correct"] and self.plain["values"] == self.under_apex["values"])
 
@@ -38,7 +42,7 @@ def _run(command: list[str], side: str, env: Mapping[str, str]) -> tuple[dict[st
     if done.returncode:
         own_lines = [line for line in done.stderr.splitlines() if not line.startswith("apex: ")]
         cause = (own_lines or done.stderr.splitlines() or [f"status {done.returncode}"])[-1]
-        raise ApexError(f"the test program failed {side} APEX: {cause}")
+        raise ApexError(f"the test program failed {side} APEX: {cause.removeprefix('apex: ')}")
     result = json.loads(done.stdout.splitlines()[-1])
     if "no_gpu" in result:
         raise NoGpu(result["no_gpu"])
