@@ -69,8 +69,7 @@ def test_a_cgroup_quota_under_two_cores(run, tmp_path, membership, files, has_sp
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     prefix = with_own_mounts(
-        f"mount --bind {tmp_path} /sys/fs/cgroup;"
-        f"mount --bind {tmp_path}/membership /proc/$$/cgroup"
+        f"mount --bind {tmp_path} /sys/fs/cgroup;mount --bind {tmp_path}/membership /proc/$$/cgroup"
     )
     spawn = run.spawn
     run.spawn = lambda command, env: spawn([*prefix, *command], env)
