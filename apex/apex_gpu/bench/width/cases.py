@@ -45,6 +45,12 @@ def beside_processes(*arguments: str) -> Preparation:
     return prepare
 
 
+def run_children(stage: Stage, count: int) -> Callable[[], Cost]:
+    """Each loads the shim, and uses no CUDA."""
+    job = f"for _ in $(seq {count}); do /bin/true; done"
+    return partial(stage.apex, "run", "--quiet", "--", "sh", "-c", job)
+
+
 def run_processes(stage: Stage, count: int, **shape: int) -> Callable[[], Cost]:
     stage.add_processes(count, **shape)
     job = [sys.executable, "-S", "-c", ADOPT, *(str(each.path) for each in stage.processes)]
@@ -142,6 +148,7 @@ CASES = (
     Case("completion bash", alone("completion", "bash")),
     Case("completion: Tab", tab_key, 2000, "programs"),
     Case("run -- true", alone("run", "--quiet", "--", "true")),
+    Case("run: a shell loop", run_children, 100, "children"),
     Case("run: its end", run_processes, 10, "processes"),
     Case("run: its end", run_kernels, 800, "kernels"),
     Case("report", report_launches(), 1_000_000, "launches"),
