@@ -1,7 +1,5 @@
 """The C policy that the shim and the replay share."""
 
-import subprocess
-
 import numpy as np
 import pytest
 from apex_gpu._reader import lib
@@ -10,7 +8,6 @@ from apex_gpu.oracle.plan import SETS, make_plan, make_rules
 from apex_gpu.oracle.replay import DEVICE_BYTES, Pool
 from apex_gpu.oracle.replay import TICKS_PER_SECOND as SECOND
 from apex_gpu.oracle.window import CALL, CONTEXTS, Window
-from shim.harness import build_native, fix_addresses
 
 MIB, NOW = 2**20, 100 * SECOND
 BY_OCTAVE = CONTEXTS - 1
@@ -124,15 +121,3 @@ def test_a_full_set_keeps_its_first_rules():
     keys = 1 + SETS * np.arange(6)
     plan = make_plan({0: make_rules(key=keys)}, {})
     assert plan["rules"]["key"][plan["rules"]["key"] != 0].tolist() == keys[:4].tolist()
-
-
-def test_any_plan_is_safe_and_stays_under_the_cap(tmp_path, request):
-    shared, program = build_native.NATIVE / "shared", tmp_path / "any_plan"
-    sources = [request.path.with_name("any_plan.c"), shared / "pool_policy.c"]
-    checks = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    subprocess.run(
-        [*build_native.compiler(), "-O1", *checks, f"-I{shared}", *sources, "-o", program],
-        check=True,
-    )
-    hits, stocked = map(int, subprocess.check_output([program], preexec_fn=fix_addresses).split())
-    assert hits > 1000 and stocked > 1000

@@ -1,58 +1,94 @@
 """Readable kernel names."""
 
-import ctypes
-import re
+import atexit
+import json
+import math
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from contextlib import suppress
 from functools import cache, lru_cache
+from pathlib import Path
+from typing import NamedTuple
 
-# Applied in order, each until it matches no more.
-_SHORTENINGS = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"^void |\(anonymous namespace\)::|::operator\(\)(\(\))?| const\b", ""),
-        # PyTorch dispatches on type through lambdas, so only their arguments tell the type.
-        (r"::\{lambda\((?:int)?\)#\d+\}", ""),
-        (r"::\{lambda\(([^(),]*)[^()]*\)#\d+\}", r"[\1]"),
-        (r"\([^()]*\)", ""),
-        (r"\b\w+::", ""),
-        (r", (?:array|Array|(?:Trivial)?OffsetCalculator)<[^<>]*>", ""),
-        (r"\b(\d+)[ul]+\b", r"\1"),
-        (r" +(?=[>,])", ""),
-    )
-]
-LONGEST_SHORTENED = 16384
+PROGRAM = [sys.executable, "-I", "-S", str(Path(__file__).with_name("demangler.py"))]
+MOST_DEATHS, DEATHS_SECONDS = 4, 60.0
+
+
+class Name(NamedTuple):
+    full: str
+    short: str
+
+
+class _Resting(Exception):
+    """Too many names have killed the demangler lately. An exception is not cached."""
+
+
+class _Demangler:
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._deaths = deque([-math.inf] * MOST_DEATHS, MOST_DEATHS)
+        self._lock = threading.Lock()
+        atexit.register(self._stop)
+
+    def name(self, symbol: str) -> Name:
+        with self._lock:
+            if time.monotonic() - self._deaths[0] < DEATHS_SECONDS:
+                raise _Resting
+            try:
+                return self._ask(symbol)
+            except (OSError, ValueError):
+                self._stop()
+                self._deaths.append(time.monotonic())
+                return Name(symbol, symbol)
+
+    def _ask(self, symbol: str) -> Name:
+        # In a session of its own, it gets none of the signals that are meant for a job.
+        self._process = self._process or subprocess.Popen(
+            PROGRAM,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        assert self._process.stdin and self._process.stdout
+        self._process.stdin.write(f"{json.dumps(symbol)}\n".encode())
+        self._process.stdin.flush()
+        return Name(*json.loads(self._process.stdout.readline()))
+
+    def _stop(self) -> None:
+        if self._process:
+            with suppress(OSError), self._process:
+                self._process.kill()
+        self._process = None
 
 
 @cache
-def _cxx_runtime() -> ctypes.CDLL | None:
-    try:
-        return ctypes.CDLL("libstdc++.so.6")
-    except OSError:
-        return None
+def _demangler_of(pid: int) -> _Demangler:
+    """A forked child must not share its parent's pipes."""
+    return _Demangler()
+
+
+@lru_cache(maxsize=16384)
+def _known_name(symbol: str) -> Name:
+    return _demangler_of(os.getpid()).name(symbol)
+
+
+def _name(symbol: str) -> Name:
+    if symbol.startswith("_Z"):
+        with suppress(_Resting):
+            return _known_name(symbol)
+    return Name(symbol, symbol)
 
 
 def demangled(symbol: str) -> str:
     """Returns the symbol unchanged if it is not C++, or if the machine has no libstdc++."""
-    runtime = _cxx_runtime()
-    if not symbol.startswith("_Z") or runtime is None:
-        return symbol
-    demangle = runtime["__cxa_demangle"]
-    demangle.restype = ctypes.c_void_p
-    result = demangle(symbol.encode(), None, None, None)
-    if not result:
-        return symbol
-    name = ctypes.string_at(result).decode(errors="replace")
-    runtime.free(ctypes.c_void_p(result))
-    return name
+    return _name(symbol).full
 
 
-@lru_cache(maxsize=16384)
 def short_name(symbol: str) -> str:
     """Drops namespaces, parameters and boilerplate, and keeps what tells kernels apart."""
-    name = demangled(symbol)[:LONGEST_SHORTENED]
-    if name == symbol:
-        return symbol or "(unnamed)"
-    for pattern, replacement in _SHORTENINGS:
-        count = 1
-        while count:
-            name, count = pattern.subn(replacement, name)
-    return name
+    return _name(symbol).short or "(unnamed)"
