@@ -10,6 +10,7 @@ A monitor is for one thread. Snapshots never change, so any thread may use them.
 
 import math
 import os
+import resource
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,7 +25,7 @@ from apex_gpu.governor.status import published
 from apex_gpu.gpus import GpuReader
 from apex_gpu.oracle.company import Company, company_on
 from apex_gpu.oracle.service import Oracle
-from apex_gpu.ring.folder import Run, user_folders, users_segment_paths
+from apex_gpu.ring.folder import MOST_PROCESSES, Run, user_folders, users_segment_paths
 from apex_gpu.ring.layout import RECORD, Records
 from apex_gpu.ring.pace import File, Pace
 from apex_gpu.ring.segment import Segment, SegmentError
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 UPDATE_SECONDS, UPDATE_RECORDS = 0.5, 65_536
 RECENT_SECONDS = 30.0
 MOST_PROBLEMS = 10
+FILES_A_PROCESS, OTHER_FILES = 2, 64
 
 
 class _Follower:
@@ -121,6 +123,9 @@ class Monitor:
         self._tried_simulator = self._has_polled = False
         self._next_update = 0.0
         self._analyzer: Analyzer | None = None
+        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._most_followed = min(MOST_PROCESSES, max(1, (files - OTHER_FILES) // FILES_A_PROCESS))
+        self._left_out = 0
         self._pace = Pace(all_users, run.id if run else "")
 
     def __enter__(self) -> "Monitor":
@@ -178,6 +183,11 @@ class Monitor:
         folders = filter(os.path.isdir, user_folders(self._all_users))
         if closed := [str(each) for each in folders if not os.access(each, os.R_OK | os.X_OK)]:
             problems.append(f"no permission to read {', '.join(closed[:MOST_PROBLEMS])}")
+        if self._left_out:
+            problems.append(
+                f"some processes are left out: {self._most_followed:,} are followed at once, "
+                "which a low `ulimit -n` reduces"
+            )
         if self._gpu_reader and self._gpu_reader.problem:
             problems.append(self._gpu_reader.problem)
         snapshot = self._ledger.snapshot(time.time(), problems)
@@ -215,7 +225,10 @@ class Monitor:
 
     def _discover(self) -> None:
         paths = self._run.segment_paths() if self._run else users_segment_paths(self._all_users)
-        for path in set(paths) - self._followers.keys() - self._passed_over.keys():
+        new = list(set(paths) - self._followers.keys() - self._passed_over.keys())
+        room = self._most_followed - len(self._followers)
+        self._left_out = len(new[room:])
+        for path in new[:room]:
             try:
                 segment = Segment(path)
                 self._followers[path] = _Follower(segment, self._emit)

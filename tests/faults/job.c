@@ -188,3 +188,54 @@ SCENE(large_parameters) {
     }
     verify(&gpu);
 }
+
+static void work_among_many(void *unused) {
+    (void)unused;
+    struct gpu gpu = open_gpu(0);
+    pthread_barrier_wait(all_started);
+    OK(step(&gpu));
+    verify(&gpu);
+}
+
+SCENE(more_threads_than_slots) {
+    pthread_t threads[APEX_MAX_THREADS + 8];
+    pthread_barrier_t barrier;
+    OK(pthread_barrier_init(all_started = &barrier, NULL, COUNT(threads)));
+    for (size_t i = 0; i < COUNT(threads); i++)
+        threads[i] = start_thread(work_among_many, NULL);
+    for (size_t i = 0; i < COUNT(threads); i++)
+        OK(pthread_join(threads[i], NULL));
+}
+
+SCENE(fills_the_queue) {
+    struct gpu gpu = open_gpu(0);
+    while (!COUNTER(counters.inline_launches[APEX_QUEUE_FULL]))
+        OK(step(&gpu));
+    verify(&gpu);
+}
+
+/* Its arguments: the length of a kernel's name, and how many parameters it has. */
+SCENE(one_large_kernel) {
+    static void *parameters[2048];
+    static char name[8192];
+    struct gpu gpu = open_gpu(0);
+    memset(name, 'k', atoi(arguments[0]));
+    char *text;
+    size_t length;
+    FILE *ptx = open_memstream(&text, &length);
+    fprintf(ptx, ".version 8.1\n.target sm_70\n.address_size 64\n.visible .entry %s(", name);
+    for (int i = 0; i < atoi(arguments[1]); i++) {
+        fprintf(ptx, "%s.param .u32 p%d", i ? ", " : "", i);
+        parameters[i] = &gpu.steps;
+    }
+    fputs(") { ret; }\n", ptx);
+    fclose(ptx);
+    CUmodule module;
+    CUfunction kernel;
+    OK(cuModuleLoadData(&module, text));
+    OK(cuModuleGetFunction(&kernel, module, name));
+    for (int i = 0; i < ROUNDS; i++)
+        OK(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, gpu.stream, parameters, NULL));
+    verify(&gpu);
+    free(text);
+}

@@ -2,6 +2,7 @@
 
 import pytest
 
+from apex_gpu.ring.layout import MAX_NAMES
 from faults.harness import ONCE
 
 
@@ -27,6 +28,9 @@ def test_100_000_distinct_kernels(start):
     report = start("many_kernels", APEX_SIM_COSTS="0").finish().report
     assert report["launches"] == 1 + 2 * 100_000
     assert report["launches_deferred"]
+    kernels = {each["name"]: each["launches"] for each in report["processes"][0]["kernels"]}
+    assert len(kernels) <= MAX_NAMES and sum(kernels.values()) == report["launches"]
+    assert kernels["(unnamed)"] >= 2 * (100_000 - MAX_NAMES)
 
 
 @pytest.mark.parametrize("mode", ["always", "lag"])

@@ -124,3 +124,15 @@ def test_a_damaged_schedule_is_not_shown(folder, edge):
 
     assert read("[0, 1, 1]").dags[0].edges == [[0, 1, 1]]
     assert read(edge) is None
+
+
+def test_work_past_the_limits_gets_no_plan():
+    assert len(Work(letter([None] * lib.APEX_MAX_TASKS)).edges) == lib.APEX_MAX_TASKS - 1
+    with pytest.raises(ValueError, match="impossible counts"):
+        Work(letter([None] * (lib.APEX_MAX_TASKS + 1)))
+    # Each reader depends on every writer.
+    writers = [[(each, each + 1, WRITES)] for each in range(128)]
+    readers = [[(0, 128, READS)]] * (lib.APEX_MAX_EDGES // 128)
+    assert len(Work(letter(writers + readers)).edges) == lib.APEX_MAX_EDGES
+    with pytest.raises(ValueError, match="too many hazards"):
+        Work(letter(writers + readers + readers[:1]))

@@ -232,7 +232,9 @@ def _achievement(feature: str, process: Process) -> str:
 
     def deferred(part: str, whole: str, noun: str) -> str:
         share = (
-            f", {min(1, counters[part] / counters[whole]):.1%} deferred" if counters[part] else ""
+            f", {counters[part] / max(counters[part], counters[whole]):.1%} deferred"
+            if counters[part]
+            else ""
         )
         return counted(counters[whole], noun) + share
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from apex_gpu.governor.folder import state_folder, write_json
-from apex_gpu.recording.format import rebuild
+from apex_gpu.rebuild import rebuild
 from apex_gpu.snapshot import Governing
 
 FRESH_SECONDS = 10.0

@@ -90,7 +90,7 @@ class MetricsServer(socketserver.ThreadingTCPServer):
 
     def fresh_metrics(self) -> bytes:
         with self._published:
-            if self.is_due:
+            if self.is_due and not self.demand.closed:
                 os.eventfd_write(self.demand.fileno(), 1)
                 self._published.wait(REFRESH_SECONDS)
         return self.exposition.render()
@@ -103,7 +103,8 @@ class MetricsServer(socketserver.ThreadingTCPServer):
         self.socket.shutdown(socket.SHUT_RDWR)
         self.shutdown()
         self.server_close()
-        self.demand.close()
+        with self._published:
+            self.demand.close()
 
 
 def _joined(host: str, port: int) -> str:

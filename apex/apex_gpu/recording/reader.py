@@ -1,30 +1,33 @@
 """Reads recordings back as events, and merges them into one snapshot."""
 
+import os
 import struct
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from apex_gpu.analysis.ledger import Ledger
 from apex_gpu.errors import ApexError
 from apex_gpu.events import Event, GpuReadings, Update
+from apex_gpu.rebuild import BAD_JSON, rebuild
 from apex_gpu.recording import RECORDING_SUFFIX
 from apex_gpu.recording.format import (
     BLOCK_HEADER,
     FILE_HEADER,
-    LARGEST_BLOCK,
     MAGIC,
     VERSION,
     decode_block,
-    rebuild,
 )
+from apex_gpu.recording.limits import LARGEST_BLOCK, PastLimit, Tally, check_size
 from apex_gpu.ring.layout import Records
 from apex_gpu.ring.state import Identity, State
 from apex_gpu.snapshot import Gpu, Snapshot
 
 PARTLY = "it was read up to its last whole block"
-UNDECODABLE = (zlib.error, struct.error, ValueError, KeyError, TypeError, RecursionError)
+UNDECODABLE = (zlib.error, struct.error, KeyError, *BAD_JSON)
 
 
 class Recording:
@@ -38,11 +41,15 @@ class Recording:
 
     def events(self) -> Iterator[Event]:
         self.problem = f"{self.path} ends early (cut short, or still being written); {PARTLY}"
+        tally = Tally()
         with self.path.open("rb") as file:
             try:
                 for packed in self._blocks(file):
                     if event := self._event(*decode_block(packed)):
+                        tally.add(event)
                         yield event
+            except PastLimit as error:
+                raise ApexError(f"{self.path} is too large to read: it has {error}") from error
             except UNDECODABLE:
                 self.problem = f"{self.path} is damaged before byte {file.tell():,}; {PARTLY}"
 
@@ -54,6 +61,7 @@ class Recording:
             raise ApexError(
                 f"{self.path} is from a newer APEX (format {version}): upgrade apex-gpu"
             )
+        check_size(os.fstat(file.fileno()).st_size)
         while len(header := file.read(BLOCK_HEADER.size)) == BLOCK_HEADER.size:
             length, checksum = BLOCK_HEADER.unpack(header)
             packed = file.read(min(length, LARGEST_BLOCK))
@@ -65,13 +73,20 @@ class Recording:
 
     def _event(self, content: dict[str, Any], records: Records) -> Event | None:
         if content["type"] == "update":
-            if "identity" in content:
-                self._identities[content["id"]] = rebuild(Identity, content["identity"])
+            if "identity" in content and content["id"] not in self._identities:
+                identity = rebuild(Identity, content["identity"])
+                self._identities[identity.id] = identity
             names, lost = rebuild(list[str], content["new_names"]), rebuild(int, content["lost"])
             state = rebuild(State, content["state"])
+            if min(lost, state.ticks, *state.counters.values(), *state.name_launches) < 0:
+                raise ValueError("a negative count")
+            # A counter that the recording's release did not have reads as 0.
+            state = replace(state, counters=Counter(state.counters))
             return Update(self._identities[content["id"]], names, lost, records, state)
         if content["type"] == "gpus":
-            return GpuReadings(float(content["unix_time"]), rebuild(list[Gpu], content["gpus"]))
+            return GpuReadings(
+                rebuild(float, content["unix_time"]), rebuild(list[Gpu], content["gpus"])
+            )
         if content["type"] == "end":
             self.exit_status = rebuild(int | None, content["exit_status"])
             capped = f"{self.path} reached its size cap: totals are exact, later steps estimated"

@@ -6,9 +6,9 @@ from typing import Any
 from apex_gpu.errors import say
 from apex_gpu.events import Event, GpuReadings, Update
 from apex_gpu.recording.format import BLOCK_RECORDS, FILE_HEADER, MAGIC, VERSION, encode_block
+from apex_gpu.recording.limits import SIZE_CAP
 from apex_gpu.text import size
 
-SIZE_CAP = 1 << 30
 # The rest of the cap is for the final counters, which are exact whatever was left out.
 RECORDS_SHARE = 0.95
 

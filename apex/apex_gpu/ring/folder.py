@@ -10,6 +10,7 @@ from apex_gpu._reader import ffi, lib
 
 # The ring holds 160 ms of a program that launches 200,000 kernels a second.
 POLL_SECONDS = 0.04
+MOST_PROCESSES = 4096  # that one reader follows at once
 PATH_MAX = 4096
 RUN_ID = re.compile(r"[A-Za-z0-9]{8,24}")
 

@@ -14,6 +14,8 @@ from apex_gpu.ring.folder import POLL_SECONDS, own_folder, user_folders
 QUIET_SECONDS = 3 * lib.APEX_PAUSE_MILLISECONDS / 1000
 # For a process that can no longer reach its file by name, and to see who else uses its GPU.
 LONGEST_SLEEP = 10.0
+# Work often resumes in a burst, so the polls after a sleep start closer together.
+FIRST_POLL_SECONDS, POLL_GROWTH = 0.005, 1.25
 
 
 class File(Protocol):
@@ -26,6 +28,7 @@ class Pace:
     def __init__(self, all_users: bool, prefix: str) -> None:
         self._all_users, self._prefix = all_users, prefix
         self._bell: Bell | None = None
+        self._interval = POLL_SECONDS
         self.stay_awake()
 
     def close(self) -> None:
@@ -40,8 +43,10 @@ class Pace:
         """Returns when a poll is due, after `seconds`, or when one of `files` is readable."""
         deadline = time.monotonic() + min(seconds, LONGEST_SLEEP)
         if not (bell := self._silent_bell()):
-            readable(files, min(seconds, POLL_SECONDS))
+            readable(files, min(seconds, self._interval))
+            self._interval = min(POLL_SECONDS, POLL_GROWTH * self._interval)
             return
+        self._interval = FIRST_POLL_SECONDS
         while readable([bell, *files], deadline - time.monotonic()) == [bell]:
             if not self._silent_bell() or time.monotonic() >= deadline:
                 return

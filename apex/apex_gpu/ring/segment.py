@@ -17,7 +17,6 @@ from apex_gpu.ring.state import Call, Feature, Identity, State
 from apex_gpu.ring.vocabulary import FEATURES, REASONS, reason_name
 
 LONGEST_NAME = 4096
-SLOWEST_CLOCK, FASTEST_CLOCK = 10**6, 10**11
 WRONG_SIZE = "it has the wrong size"
 OFFSETS = {name: field.offset for name, field in ffi.typeof("struct apex_segment").fields}
 _COUNTER_FIELDS = SEGMENT["counters"]
@@ -65,7 +64,10 @@ class Segment:
         with ExitStack() as opened:
             self._file = opened.enter_context(FileIO(open_own(path, os.O_RDONLY)))
             self._check_format()
-            self.identity = self._read_identity()
+            try:
+                self.identity = self._read_identity()
+            except ValueError as error:
+                raise SegmentError(str(error)) from error
             self._opened = opened.pop_all()
         self._cursor = ffi.new("uint64_t *")
         self._dropped = ffi.new("uint64_t *")
@@ -197,8 +199,6 @@ class Segment:
 
     def _read_identity(self) -> Identity:
         raw = self._read("identity")
-        if not SLOWEST_CLOCK <= raw["ticks_per_second"] <= FASTEST_CLOCK:
-            raise SegmentError("its clock rate is damaged")
         return Identity(
             id=f"{int(raw['id']):016x}",
             pid=int(raw["pid"]),

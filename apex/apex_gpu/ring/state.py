@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+SLOWEST_CLOCK, FASTEST_CLOCK = 10**6, 10**11
+
 
 @dataclass(frozen=True)
 class Identity:
@@ -20,6 +22,10 @@ class Identity:
     start_ticks: int
     start_unix_ns: int
     ticks_per_second: int
+
+    def __post_init__(self) -> None:
+        if not SLOWEST_CLOCK <= self.ticks_per_second <= FASTEST_CLOCK or self.start_ticks < 0:
+            raise ValueError("its clock rate is damaged")
 
     @property
     def label(self) -> str:

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from apex_gpu.recording.format import rebuild
+from apex_gpu.rebuild import BAD_JSON, rebuild
 from apex_gpu.ring.segment import SegmentError, open_own
 from apex_gpu.ring.state import Schedule
 from apex_gpu.scheduler.mailbox import write_privately
@@ -20,7 +20,7 @@ def publish(segment_path: Path, schedule: Schedule) -> None:
 
 def published_schedule(segment_path: Path) -> Schedule | None:
     with (
-        suppress(OSError, SegmentError, ValueError, TypeError, RecursionError),
+        suppress(OSError, SegmentError, *BAD_JSON),
         open(open_own(segment_path.with_suffix(SUFFIX), os.O_RDONLY), "rb") as file,
     ):
         schedule: Schedule = rebuild(Schedule, json.loads(file.read(LARGEST)))
