@@ -25,7 +25,8 @@ from apex_gpu.snapshot import Snapshot
 PATH = "/metrics"
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 CLIENT_TIMEOUT_SECONDS = 10
-REFRESH_SECONDS = 2.0
+# Younger than any scrape interval, so that two scrapes never get the same figures.
+FRESH_SECONDS, REFRESH_SECONDS = PUBLISH_SECONDS / 2, 2.0
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -57,7 +58,7 @@ class _Handler(BaseHTTPRequestHandler):
 class MetricsServer(socketserver.ThreadingTCPServer):
     """Listens from the start. Raises ApexError if it cannot.
 
-    `demand` is readable while a scrape waits for a monitor that has gone to sleep.
+    `demand` is readable while a scrape waits for a snapshot, to wake a monitor that sleeps.
     """
 
     allow_reuse_address = daemon_threads = True
@@ -90,7 +91,9 @@ class MetricsServer(socketserver.ThreadingTCPServer):
 
     def fresh_metrics(self) -> bytes:
         with self._published:
-            if self.is_due and not self.demand.closed:
+            is_stale = time.monotonic() >= self._due_at - PUBLISH_SECONDS + FRESH_SECONDS
+            if is_stale and not self.demand.closed:
+                self._due_at = -math.inf
                 os.eventfd_write(self.demand.fileno(), 1)
                 self._published.wait(REFRESH_SECONDS)
         return self.exposition.render()
