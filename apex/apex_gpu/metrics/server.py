@@ -25,8 +25,7 @@ from apex_gpu.snapshot import Snapshot
 PATH = "/metrics"
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 CLIENT_TIMEOUT_SECONDS = 10
-# Younger than any scrape interval, so that two scrapes never get the same figures.
-FRESH_SECONDS, REFRESH_SECONDS = PUBLISH_SECONDS / 2, 2.0
+REFRESH_SECONDS = 2.0
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -91,11 +90,11 @@ class MetricsServer(socketserver.ThreadingTCPServer):
 
     def fresh_metrics(self) -> bytes:
         with self._published:
-            is_stale = time.monotonic() >= self._due_at - PUBLISH_SECONDS + FRESH_SECONDS
-            if is_stale and not self.demand.closed:
-                self._due_at = -math.inf
+            if self.is_due and not self.demand.closed:
                 os.eventfd_write(self.demand.fileno(), 1)
                 self._published.wait(REFRESH_SECONDS)
+            # Even a scrape each second must not get these figures again: its rates would be 0.
+            self._due_at = min(self._due_at, time.monotonic() + PUBLISH_SECONDS / 2)
         return self.exposition.render()
 
     @property
