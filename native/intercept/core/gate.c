@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "core/call.h"
 #include "core/lock.h"
 #include "core/options.h"
 #include "core/queue.h"
@@ -88,6 +89,12 @@ static bool is_about_memory(enum apex_feature feature) {
            feature == APEX_SPILL;
 }
 
+/* Then another thread's stuck work need not be waited for, and it may be waiting for this one. */
+static bool still_orders_calls(enum apex_reason reason) {
+    return reason == APEX_HOST_NODES || reason == APEX_SWITCHED_OFF || reason == APEX_PROFILER ||
+           reason == APEX_DEBUGGER;
+}
+
 void step_aside(enum apex_feature feature, enum apex_reason reason, const char *detail) {
     if (feature == APEX_SUBMIT)
         gpu_time_stop();
@@ -103,7 +110,7 @@ void step_aside(enum apex_feature feature, enum apex_reason reason, const char *
     unlock();
     /* Without `batch`, what is queued is merely submitted singly. */
     if (!self.is_submitting && !is_about_memory(feature) && feature != APEX_BATCH)
-        queue_wait(queue_tail());
+        drain_for(ORDER(still_orders_calls(reason) ? AFTER_NOTHING : AFTER_EVERYTHING));
     if ((feature == APEX_SUBMIT || feature == APEX_POOL) && has_stepped_aside(APEX_POOL))
         keeper_empty_pool(reason == APEX_BYPASSED || reason == APEX_SHARED_MEMORY ||
                           (feature == APEX_POOL && reason == APEX_NO_RESOURCES));

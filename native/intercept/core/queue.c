@@ -116,7 +116,8 @@ void *queue_reserve(struct lane lane, size_t bytes, enum apex_reason *reason) {
     return operation;
 }
 
-void *queue_reserve_aside(size_t bytes) {
+/* For a call that only changes state. NULL unless this thread queued the newest stream work. */
+static void *reserve_aside(size_t bytes) {
     /* Behind another thread's work it could make this thread wait for a stream it never used. */
     CUcontext context = producer.last_thread == &self ? current_context() : NULL;
     struct operation *operation = context ? reserve(bytes) : NULL;
@@ -169,7 +170,7 @@ static int run_call(struct operation *operation) {
 uint64_t queue_call(struct entry *entry, const word *args, const struct lane *lane) {
     enum apex_reason reason;
     struct queued_call *call =
-        lane ? queue_reserve(*lane, sizeof *call, &reason) : queue_reserve_aside(sizeof *call);
+        lane ? queue_reserve(*lane, sizeof *call, &reason) : reserve_aside(sizeof *call);
     if (!call)
         return 0;
     memcpy(call->args, args, sizeof call->args);

@@ -27,12 +27,11 @@ struct lane {
 
 /* NULL, with *reason set, if the call has to drain the queue and run inline instead. */
 void *queue_reserve(struct lane lane, size_t bytes, enum apex_reason *reason);
-/* For a call that only changes state. NULL unless this thread queued the newest stream work. */
-void *queue_reserve_aside(size_t bytes);
 /* Returns the operation's position. */
 uint64_t queue_commit(struct operation *operation, struct entry *entry,
                       int (*run)(struct operation *), uint64_t time);
-/* Queues the call as it stands, on `lane` or aside. Returns its position, or 0. */
+/* Queues the call as it stands. With no `lane`, it only changes state. Returns its position, or 0.
+ */
 uint64_t queue_call(struct entry *entry, const word *args, const struct lane *lane);
 struct lane queue_lane(void);
 bool queue_has_stream_work(void);

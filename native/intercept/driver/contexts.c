@@ -15,7 +15,7 @@
 #include "pool/arenas.h"
 
 static uint64_t generation OWN_LINE = 1;
-static struct map primary_contexts; /* by device + 1 */
+static struct map primary_contexts, retains_seen; /* by device + 1 */
 static unsigned contexts_made;
 
 bool contexts_are_several(void) { return PEEK(contexts_made) > 1; }
@@ -156,9 +156,11 @@ int on_context_create(struct entry *entry, word *args) {
 int on_primary_retain(struct entry *entry, word *args) {
     int result = on_unordered(entry, args);
     if (result == CUDA_SUCCESS) {
+        word key = (uint32_t)args[1] + 1;
         lock();
-        ADD(contexts_made, !map_get(&primary_contexts, (uint32_t)args[1] + 1));
-        map_put(&primary_contexts, (uint32_t)args[1] + 1, *(word *)as_pointer(args[0]));
+        ADD(contexts_made, !map_get(&primary_contexts, key));
+        map_put(&primary_contexts, key, *(word *)as_pointer(args[0]));
+        map_put(&retains_seen, key, map_get(&retains_seen, key) + 1);
         unlock();
     }
     return result;
@@ -200,15 +202,30 @@ static CUcontext primary_context(word device) {
 int on_primary_reset(struct entry *entry, word *args) {
     CUcontext context = primary_context(args[0]);
     struct call call = destruction_begin(entry, args, context);
+    map_remove(&retains_seen, (uint32_t)args[0] + 1);
     if (call.result == CUDA_SUCCESS)
         context_gone(context);
     return destruction_end(&call);
 }
 
+/* Counts a release. True if a retain that APEX saw is still outstanding. */
+static bool stays_retained(word device) {
+    word key = (uint32_t)device + 1;
+    lock();
+    word retains = map_remove(&retains_seen, key);
+    if (retains > 1)
+        map_put(&retains_seen, key, retains - 1);
+    unlock();
+    return retains > 1;
+}
+
 /* Libraries retain and release freely; only the last release destroys the context. */
 int on_primary_release(struct entry *entry, word *args) {
     CUcontext context = primary_context(args[0]);
-    struct call call = destruction_begin(entry, args, context);
+    arenas_pause();
+    struct call call = stays_retained(args[0])
+                           ? state_change_begin(entry, args, ORDER(AFTER_NOTHING))
+                           : teardown_begin(entry, args, context);
     unlock();
     unsigned flags = 0;
     int is_active = 0;

@@ -79,8 +79,19 @@ static void set_attribute(struct pair *pair) {
 }
 
 static void retain_and_release(struct pair *pair) {
-    OK(cuDevicePrimaryCtxRetain(&pair->free.context, 1));
-    OK(cuDevicePrimaryCtxRelease(1));
+    CUdevice device;
+    OK(cuCtxGetDevice(&device));
+    OK(cuDevicePrimaryCtxRetain(&pair->free.context, device));
+    OK(cuDevicePrimaryCtxRelease(device));
+}
+
+static void do_nothing(void *unused) { (void)unused; }
+
+static void capture_a_host_function(struct pair *pair) {
+    CUgraph graph;
+    OK(cuStreamBeginCapture(pair->free.stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    OK(cuLaunchHostFunc(pair->free.stream, do_nothing, NULL));
+    OK(cuStreamEndCapture(pair->free.stream, &graph));
 }
 
 static void load_and_unload(struct pair *pair) {
@@ -141,6 +152,12 @@ CASE(another_device_records_its_context, "APEX_SIM_QUEUE_DEPTH=4", "APEX_SIM_DEV
     while_stuck(1, record_context);
 }
 CASE(another_stream_launches, "APEX_SIM_QUEUE_DEPTH=4") { while_stuck(0, launch); }
+CASE(another_thread_retains_and_releases, "APEX_SIM_QUEUE_DEPTH=4") {
+    while_stuck(0, retain_and_release);
+}
+CASE(another_thread_makes_apex_step_aside, "APEX_SIM_QUEUE_DEPTH=4") {
+    while_stuck(0, capture_a_host_function);
+}
 CASE(queries_never_block, "APEX_SIM_QUEUE_DEPTH=4") { while_stuck(0, query); }
 CASE(another_stream_creates_and_copies, "APEX_SIM_QUEUE_DEPTH=4") {
     while_stuck(0, create_and_copy);
