@@ -33,7 +33,8 @@ uint64_t now_ns(void) {
     return (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec;
 }
 
-size_t base_length(const char *symbol) { return strcspn(symbol, "_"); }
+/* The length of an exported name without its _v2, _ptsz or _ptds suffixes. */
+static size_t base_length(const char *symbol) { return strcspn(symbol, "_"); }
 
 bool has_base_name(const char *symbol, const char *base, size_t length) {
     return base_length(symbol) == length && strncmp(symbol, base, length) == 0;

@@ -26,8 +26,6 @@ extern struct settings settings;
 
 uint64_t now_ns(void);
 uint64_t read_number(const char *variable, uint64_t fallback, uint64_t low, uint64_t high);
-/* The length of an exported name without its _v2, _ptsz or _ptds suffixes. */
-size_t base_length(const char *symbol);
 bool has_base_name(const char *symbol, const char *base, size_t length);
 bool is_hidden_by_setting(const char *symbol);
 /* Counts a call and returns the error that APEX_SIM_FAIL asks of it, or 0. */

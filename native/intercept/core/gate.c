@@ -137,8 +137,4 @@ void gate_start(void) {
     unlock();
 }
 
-enum apex_reason reason_for_stepping_aside(enum apex_feature feature) {
-    return PEEK(stepped_aside[feature]);
-}
-
-bool has_stepped_aside(enum apex_feature feature) { return reason_for_stepping_aside(feature); }
+bool has_stepped_aside(enum apex_feature feature) { return PEEK(stepped_aside[feature]); }

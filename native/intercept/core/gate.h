@@ -27,6 +27,5 @@ void gate_obey_switch(void);
 
 /* With or without. */
 bool has_stepped_aside(enum apex_feature feature);
-enum apex_reason reason_for_stepping_aside(enum apex_feature feature);
 
 #endif
