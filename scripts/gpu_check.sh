@@ -35,7 +35,7 @@ picture() {
 }
 run_part() {
     case $part in
-    tests) timeout 200 python -m pytest -n 12 -q --tb=short -p no:benchmark tests/gpu ;;
+    tests) timeout 200 python -m pytest -n 12 -q -raP --tb=short -p no:benchmark tests/gpu ;;
     launch) bench 60 launch --contenders preload,run,observe ;;
     headline) bench 400 programs --only launch-bound --rounds 3 --seconds 0.55 --warm-up 0.9 \
         --contenders plain-again,submit,submit+blas,preload,run,malloc,observe,mimalloc,graph ;;
