@@ -1,5 +1,6 @@
 """Runs a case with and without APEX. A case prints hashes; lines that start with # are notes."""
 
+import difflib
 import fcntl
 import importlib.util
 import json
@@ -125,7 +126,8 @@ class Runner:
         if outcome.lines != expected.lines:
             again = self.start("second-plain", command, env).finish()
             assert again.lines == expected.lines, "two plain runs differ: the case is at fault"
-        assert outcome.lines == expected.lines, outcome.account()
+        changes = list(difflib.unified_diff(expected.lines, outcome.lines, n=1, lineterm=""))
+        assert not changes, (changes, outcome.account())
         assert not outcome.report["simulated"]
 
     def take_the_machine(self):
