@@ -42,7 +42,6 @@ int main() {
         mix<<<1, COUNT, 0, stream>>>(data, 3);
         CHECK(cudaDeviceReset());
         show_state();
-        std::printf("stale memset %d\n", static_cast<int>(cudaMemsetAsync(data, 0, 16)));
-        cudaGetLastError();
+        CHECK(cudaFree(nullptr));
     }
 }
