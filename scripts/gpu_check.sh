@@ -3,7 +3,7 @@
 #
 #   scripts/gpu_check.sh RESULTS_FOLDER [PART...]     (default: tests launch)
 #
-# The part `all` runs every other one, in about 20 minutes.
+# The part `all` runs every other one, in about 25 minutes.
 #
 # WHEELS names a folder with APEX's wheel and any missing dependency, for a machine with no network.
 # Nothing here changes a GPU's settings.
