@@ -63,14 +63,12 @@ class Contest:
         if steps := self.warm_up():
             self.result.framework = self._baseline.descriptions[0]["framework"]
             self.result.steps_per_turn = steps
-            for team in self.teams:
-                team.expect_turns_of(max(self._plan.warm_up, self._plan.seconds))
             self._timed_rounds(steps)
             self._record_outcome()
         dismiss(self.teams)
         return self.result
 
-    def warm_up(self) -> int | None:
+    def warm_up(self, teams_at_once: int = 1) -> int | None:
         """Returns the steps in a turn, or None if the baseline failed."""
         done, steps, spent = 0, 2, 0.0
         while True:
@@ -83,6 +81,8 @@ class Contest:
                 break
             steps = max(1, min(8 * done, math.ceil((self._plan.warm_up - spent) / step_seconds)))
             steps = max(steps, done // 4)
+        for team in self.teams:
+            team.expect_turns_of(teams_at_once * max(spent, self._plan.seconds))
         others = self.teams[1:]
         ask_together((team for team in others if not team.contender.apex), "run", steps=done)
         # APEX judges from what it sees, so it warms up undisturbed.

@@ -1,6 +1,7 @@
 """A mix of programs and a server, kept running for minutes beside plain twins."""
 
 import time
+from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -19,6 +20,8 @@ SERVER = Program("server", "endurance", "two spawned workers, five graphs each",
 REQUESTS_PER_TURN = 100
 SERVER_WARM_UP_TURNS = 5
 ROUNDS = 12
+# A longer run has more rounds, as a long turn would be taken for a hang.
+LONGEST_ROUND_SECONDS = 25
 SERVER_SHARE_OF_TIME = 0.55
 
 
@@ -59,7 +62,7 @@ def measure_endurance(
 ) -> Endurance:
     """The server has the GPU to itself in each round. The others take turns in one round, and all
     run at once in the next."""
-    round_seconds = seconds / ROUNDS
+    round_seconds = min(seconds / ROUNDS, LONGEST_ROUND_SECONDS)
     turn = round_seconds * (1 - SERVER_SHARE_OF_TIME) / len(programs)
     # A twin shares the GPU, so a turn takes about twice as long as plain's would alone.
     plan = Schedule(ROUNDS, turn / 2, min(turn, 0.3), rehearsal)
@@ -71,20 +74,23 @@ def measure_endurance(
         for team in contest.teams
     }
     with started([server, *mix]):
-        steps = {contest: contest.warm_up() or 0 for contest in mix}
+        steps = {contest: contest.warm_up(len(mix) * len(contenders)) or 0 for contest in mix}
         ask_together(server.teams, "run", steps=SERVER_WARM_UP_TURNS * REQUESTS_PER_TURN)
         ask_together(server.teams, "take_latencies")
+        latencies = {team: array("d") for team in server.teams}
         start, rounds = time.monotonic(), 0
         while time.monotonic() < start + seconds and server.teams[0].is_working:
             _serve(server.teams, round_seconds * SERVER_SHARE_OF_TIME)
+            for team, replies in ask_together(server.teams, "take_latencies"):
+                latencies[team].extend(replies[0]["seconds"])
             for group in [mix] if rounds % 2 else [[contest] for contest in mix]:
                 _run_at_once({team: steps[each] for each in group for team in each.teams})
             _check((server, *mix), outcomes)
             rounds += 1
         elapsed = time.monotonic() - start
-        for team, replies in ask_together(server.teams, "take_latencies"):
-            if latencies := replies[0]["seconds"]:
-                found = np.percentile(latencies, [50, 99]).tolist()
+        for team, taken in latencies.items():
+            if taken and team.is_working:
+                found = np.percentile(taken, [50, 99]).tolist()
                 outcomes[team].latency_seconds = dict(zip(("p50", "p99"), found, strict=True))
         dismiss(list(outcomes))
     for team, outcome in outcomes.items():
