@@ -16,7 +16,7 @@ def test_random_program(run_each_build, seed):
             "random.calls",
             seed,
             mode=mode,
-            APEX_SIM_DEVICES=2,
+            APEX_SIM_DEVICES=3,
             APEX_SIM_SEED=order,
             APEX_SIM_QUEUE_DEPTH=4 if seed % 2 else 1024,
             APEX_LAG_US=30,

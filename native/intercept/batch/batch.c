@@ -42,6 +42,7 @@ struct backlog {
 
 static struct spinlock cache_lock SUBMITTER_WRITES OWN_LINE;
 static struct map starts SUBMITTER_WRITES;
+static struct start *launching SUBMITTER_WRITES; /* its graph is on its way into the driver */
 static size_t launches_to_skip SUBMITTER_WRITES, node_count;
 static uint64_t credit SUBMITTER_WRITES, streams_destroyed, next_pause;
 
@@ -49,7 +50,9 @@ void batch_note_stream_destroyed(void) { ADD(streams_destroyed, 1); }
 
 static bool destroy_if_in(word value, void *context) {
     struct start *start = as_pointer(value);
-    if (context && start->context != context)
+    /* Acquire: the launch is done with it. */
+    if ((context && start->context != context) ||
+        start == __atomic_load_n(&launching, __ATOMIC_ACQUIRE))
         return false;
     for (size_t i = 0; i < COUNT_OF(start->sizes); i++) {
         if (start->sizes[i].chain)
@@ -61,10 +64,12 @@ static bool destroy_if_in(word value, void *context) {
     return true;
 }
 
-void batch_drop_graphs(CUcontext context) {
+bool batch_drop_graphs(CUcontext context) {
     spin_lock(&cache_lock);
+    bool had_graphs = node_count;
     map_remove_if(&starts, destroy_if_in, context);
     spin_unlock(&cache_lock);
+    return had_graphs;
 }
 
 /* Whether the backlog begins with that many launches that can be batched. */
@@ -140,8 +145,10 @@ static struct slot *find_chain(struct backlog *backlog) {
         if (!start->sizes[size].chain)
             consider_building(backlog, start, size);
         struct chain *chain = start->sizes[size].chain;
-        if (chain && gather(backlog, chain_length(chain)) && chain_fits(chain, backlog->launches))
+        if (chain && gather(backlog, chain_length(chain)) && chain_fits(chain, backlog->launches)) {
+            POKE(launching, start);
             return &start->sizes[size];
+        }
     }
     credit = smaller(credit + CREDIT_FOR_MISS, MAX_CREDIT);
     return NULL;
@@ -181,9 +188,12 @@ struct batch batch_submit(uint64_t head, uint64_t tail) {
         !spin_try_lock(&cache_lock))
         return batch;
     struct slot *slot = find_chain(&backlog);
-    /* The launch may block, and its chain is safe meanwhile: its context has work queued. */
+    /* The launch may block. */
     spin_unlock(&cache_lock);
-    return slot ? launch_chain(slot, &backlog) : batch;
+    if (slot)
+        batch = launch_chain(slot, &backlog);
+    __atomic_store_n(&launching, NULL, __ATOMIC_RELEASE);
+    return batch;
 }
 
 /* A graph's kernels would not inherit the stream's cache policy or memory domain. */

@@ -12,8 +12,9 @@ struct batch {
 /* From whichever thread is submitting, with the context current. Submits the launches from `head`
  * on, or nothing. */
 struct batch batch_submit(uint64_t head, uint64_t tail);
-/* Before a context's kernels go away; NULL stands for all. None of its work may be queued. */
-void batch_drop_graphs(CUcontext context);
+/* Destroys a context's graphs, or for NULL all, but for one that is being launched. False if there
+ * were none anywhere. */
+bool batch_drop_graphs(CUcontext context);
 /* A graph's launches run one after another, so it must not pass to a stream's successor. */
 void batch_note_stream_destroyed(void);
 

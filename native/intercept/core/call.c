@@ -11,8 +11,7 @@
 #include "pool/exhaustion.h"
 
 static bool is_ordered_after_queue(struct order order) {
-    /* Without APEX this thread would still be inside the call that it queued. */
-    if (order.scope == AFTER_EVERYTHING || queue_is_pending(self.last_queued))
+    if (order.scope == AFTER_EVERYTHING)
         return true;
     if (order.scope == AFTER_NOTHING)
         return false;
@@ -30,6 +29,10 @@ __attribute__((noinline)) bool drain_for(struct order order) {
         return true;
     queue_wait(order.position);
     if (order.scope == WITHOUT_DRAIN)
+        return true;
+    /* Without APEX this thread would still be inside the call that it queued. */
+    queue_wait(self.last_queued);
+    if (!queue_is_pending(tail))
         return true;
     if (is_ordered_after_queue(order)) {
         queue_wait(tail);
@@ -60,6 +63,13 @@ COLD int call_failed(struct entry *entry, const word *args, int error) {
         error = exhaustion_retry(entry, args);
     contexts_note_error(error);
     return error;
+}
+
+int call_queued(struct entry *entry, const word *args) {
+    int result = call_sampled(entry, args);
+    if (unlikely(result == CUDA_ERROR_OUT_OF_MEMORY) && !entry->is_library)
+        return exhaustion_retry_queued(entry, args);
+    return result;
 }
 
 struct call call_untimed(struct entry *entry, const word *args, struct order order) {

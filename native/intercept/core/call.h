@@ -35,6 +35,9 @@ struct call call_untimed(struct entry *entry, const word *args, struct order ord
 /* The same for a call that needs no record. */
 int call_barrier(struct entry *entry, const word *args, struct order order);
 
+/* For whichever thread is submitting: runs a queued call, or one that a queued call makes. */
+int call_queued(struct entry *entry, const word *args);
+
 /* After a driver call has returned `error`. Returns what the program gets. */
 int call_failed(struct entry *entry, const word *args, int error);
 

@@ -4,11 +4,11 @@
 #include "blas/hot_queries.h"
 #include "blas/matmul.h"
 #include "core/activity.h"
+#include "core/call.h"
 #include "core/failure.h"
 #include "core/gate.h"
 #include "core/process.h"
 #include "core/thread.h"
-#include "driver/gpu_time.h"
 #include "l2/l2.h"
 #include "pool/screen.h"
 
@@ -34,7 +34,7 @@ static COLD int dispatch_slowly(struct entry *entry, word *args) {
         return entry->handle(entry, args);
     if (self.is_submitting) {
         matmul_note_queued_call(entry);
-        return call_sampled(entry, args);
+        return call_queued(entry, args);
     }
     /* From a signal handler, usually on its way to exit: the state may be half written. */
     if (self.holds_lock) {

@@ -91,8 +91,7 @@ static bool is_about_memory(enum apex_feature feature) {
 
 /* Then another thread's stuck work need not be waited for, and it may be waiting for this one. */
 static bool still_orders_calls(enum apex_reason reason) {
-    return reason == APEX_HOST_NODES || reason == APEX_SWITCHED_OFF || reason == APEX_PROFILER ||
-           reason == APEX_DEBUGGER;
+    return reason != APEX_BYPASSED && reason != APEX_UNUSUAL_CALL;
 }
 
 void step_aside(enum apex_feature feature, enum apex_reason reason, const char *detail) {

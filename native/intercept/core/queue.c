@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "batch/batch.h"
+#include "core/call.h"
 #include "core/failure.h"
 #include "core/judge.h"
 #include "core/lock.h"
@@ -99,7 +100,9 @@ static struct operation *reserve(size_t bytes) {
 
 void *queue_reserve(struct lane lane, size_t bytes, enum apex_reason *reason) {
     if (unlikely(lane.stream != producer.lane.stream || lane.context != producer.lane.context)) {
-        if (queue_has_stream_work()) {
+        /* All that is queued, changes of state included, belongs to the lane's context. */
+        if (lane.context == producer.lane.context ? queue_has_stream_work()
+                                                  : queue_is_pending(producer.tail)) {
             *reason = APEX_OTHER_STREAM;
             return NULL;
         }
@@ -116,13 +119,14 @@ void *queue_reserve(struct lane lane, size_t bytes, enum apex_reason *reason) {
     return operation;
 }
 
-/* For a call that only changes state. NULL unless this thread queued the newest stream work. */
+/* For a call that only changes state. Behind another thread's work, or another context's, it would
+ * make its users wait for a stream that they never used. */
 static void *reserve_aside(size_t bytes) {
-    /* Behind another thread's work it could make this thread wait for a stream it never used. */
-    CUcontext context = producer.last_thread == &self ? current_context() : NULL;
-    struct operation *operation = context ? reserve(bytes) : NULL;
+    bool follows_own_work =
+        producer.last_thread == &self && producer.lane.context == current_context();
+    struct operation *operation = follows_own_work ? reserve(bytes) : NULL;
     if (operation)
-        operation->context = context;
+        operation->context = producer.lane.context;
     return operation;
 }
 
@@ -164,7 +168,7 @@ struct queued_call {
 };
 
 static int run_call(struct operation *operation) {
-    return call_real(operation->entry, ((struct queued_call *)operation)->args);
+    return call_queued(operation->entry, ((struct queued_call *)operation)->args);
 }
 
 uint64_t queue_call(struct entry *entry, const word *args, const struct lane *lane) {

@@ -200,15 +200,14 @@ int on_alloc_pitch(struct entry *entry, word *args) {
     return finish_allocation(&call, args, (struct block){.bytes = row * args[ARG_HEIGHT]});
 }
 
-/* A free waits for the work of the context that owns the memory. Stream-ordered memory has none. */
+/* A free waits for the contexts that can reach the memory. Stream-ordered memory has none. */
 static struct order order_of_free(const struct entry *entry, const word *args, CUcontext owner,
                                   bool is_known) {
     if (is_stream_ordered(entry))
         return ORDER(AFTER_STREAM, stream_of(entry, args));
     if (!args[0] || (is_known && !owner))
         return ORDER(AFTER_NOTHING);
-    return owner && owner == current_context() ? ORDER(AFTER_CONTEXT, owner)
-                                               : ORDER(AFTER_EVERYTHING);
+    return contexts_have_peers() ? ORDER(AFTER_EVERYTHING) : ORDER(AFTER_CONTEXT, owner);
 }
 
 /* The driver's free does not take compressible or spilled memory. Called with the lock, which it

@@ -7,12 +7,14 @@
 #include "driver/driver.h"
 #include "driver/kernels.h"
 
+#define SHARED_LIMIT CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+
 struct request {
     void *handle;
     int *output;
     unsigned attribute;
     int value, device;
-    bool has_device;
+    bool has_attribute, has_device;
     word route; /* all that selects whose attribute this is */
 };
 
@@ -29,6 +31,7 @@ static struct request read_request(const struct entry *entry, const word *args) 
             request.value = (int)*args;
         else
             request.device = (int)*args;
+        request.has_attribute |= *letter == 'a';
         request.has_device |= *letter == 'd';
     }
     request.route =
@@ -71,6 +74,30 @@ static void store_value(struct family *family, const struct request *request) {
     family->known_values |= 1U << attribute;
 }
 
+/* A CUkernel's attribute reaches every context of the device that it is set for. */
+static bool reaches_other_contexts(const struct request *request) {
+    CUdevice current = 0;
+    return request->has_device && (contexts_share_a_device() || !driver.cuCtxGetDevice ||
+                                   driver.cuCtxGetDevice(&current) || current != request->device);
+}
+
+/* The most dynamic shared memory with which a launch is sure to survive the change, or -1. */
+static int64_t shared_bytes_allowed_by(const struct request *request) {
+    if (!request->has_attribute ||
+        request->attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)
+        return INT64_MAX;
+    return request->attribute == SHARED_LIMIT ? request->value : -1;
+}
+
+static void note_queued(struct family *family, const struct request *request, uint64_t position) {
+    int64_t safe_shared = shared_bytes_allowed_by(request);
+    int before = has_value(family, SHARED_LIMIT) ? family->values[SHARED_LIMIT] : 0;
+    if (request->attribute == SHARED_LIMIT && before < safe_shared)
+        safe_shared = before;
+    family_note_queued_change(family, position, safe_shared);
+    store_value(family, request);
+}
+
 static bool set_without_drain(struct entry *entry, const word *args, struct family *family,
                               const struct request *request) {
     if (gate_reason() || family->is_shared_with_blas || family->setter != request->route ||
@@ -80,12 +107,11 @@ static bool set_without_drain(struct entry *entry, const word *args, struct fami
         family->values[request->attribute] == request->value)
         return true;
     bool is_known = kernels_recall(question_key(family, request));
-    uint64_t position = is_known ? queue_call(entry, args, NULL) : 0;
-    if (!position)
-        return false;
-    family_note_queued_change(family, position);
-    store_value(family, request);
-    return true;
+    uint64_t position =
+        is_known && !reaches_other_contexts(request) ? queue_call(entry, args, NULL) : 0;
+    if (position)
+        note_queued(family, request, position);
+    return position;
 }
 
 static void note_set(struct family *family, const struct request *request, bool is_certain) {
@@ -101,26 +127,28 @@ static void note_set(struct family *family, const struct request *request, bool 
     }
 }
 
-static bool is_for_current_device(const struct request *request) {
-    CUdevice current = 0;
-    return !request->has_device || (driver.cuCtxGetDevice && !driver.cuCtxGetDevice(&current) &&
-                                    current == request->device);
-}
-
-/* A change waits for the kernel's launches; a read only for its changes. */
+/* Every request waits for the kernel's changes, and a change for the launches that it can fail. */
 static struct order order_for(const struct family *family, const struct request *request,
                               bool is_change) {
-    if (!kernels_share_queue() && is_for_current_device(request))
+    if (!kernels_share_queue() && !reaches_other_contexts(request))
         return ORDER(AFTER_NOTHING);
     if (!family)
         return ORDER(AFTER_EVERYTHING);
-    uint64_t own = is_change ? family->last_use : family->last_change;
-    return ORDER(WITHOUT_DRAIN, NULL,
-                 larger(own, family->is_shared_with_blas ? blas_last_use() : 0));
+    uint64_t changes =
+        larger(family->changes.last, family->is_shared_with_blas ? blas_last_use() : 0);
+    if (!is_change || !queue_is_pending(family->last_use))
+        return ORDER(WITHOUT_DRAIN, NULL, changes);
+    if (shared_bytes_allowed_by(request) >= family->most_shared)
+        return ORDER(AFTER_NOTHING, NULL, changes);
+    return ORDER(WITHOUT_DRAIN, NULL, larger(changes, family->last_use));
+}
+
+static bool is_queue_finished(void) {
+    return has_stepped_aside(APEX_SUBMIT) && !queue_is_pending(queue_tail());
 }
 
 int on_attribute_set(struct entry *entry, word *args) {
-    if (has_stepped_aside(APEX_SUBMIT))
+    if (is_queue_finished())
         return call_inline(entry, args, ORDER(AFTER_EVERYTHING)).result;
     struct request request = read_request(entry, args);
     struct family *family = lock_family(request.handle);
@@ -148,7 +176,7 @@ int on_attribute_set(struct entry *entry, word *args) {
 
 int on_attribute_get(struct entry *entry, word *args) {
     enum { IS_ANSWER = 1 };
-    if (has_stepped_aside(APEX_SUBMIT))
+    if (is_queue_finished())
         return call_inline(entry, args, ORDER(AFTER_EVERYTHING)).result;
     struct request request = read_request(entry, args);
     const struct family *family = lock_family(request.handle);

@@ -17,8 +17,22 @@
 static uint64_t generation OWN_LINE = 1;
 static struct map primary_contexts, retains_seen; /* by device + 1 */
 static unsigned contexts_made;
+static uint64_t devices_with_context;
+static bool have_peers;
 
 bool contexts_are_several(void) { return PEEK(contexts_made) > 1; }
+
+bool contexts_share_a_device(void) {
+    return PEEK(contexts_made) > (unsigned)__builtin_popcountll(PEEK(devices_with_context));
+}
+
+bool contexts_have_peers(void) { return PEEK(have_peers); }
+void contexts_note_peers(void) { POKE(have_peers, true); }
+
+static void count_context(CUdevice device) {
+    ADD(contexts_made, 1);
+    __atomic_fetch_or(&devices_with_context, (uint64_t)1 << device % 64, __ATOMIC_RELAXED);
+}
 
 uint64_t contexts_generation(void) { return PEEK(generation); }
 
@@ -71,10 +85,11 @@ static struct call teardown_begin(struct entry *entry, const word *args, CUconte
     return call;
 }
 
-static void drain_and_forget_everything(void) {
-    drain_and_drop_graphs(NULL);
+/* NULL stands for every context. */
+static void drain_and_forget(CUcontext context) {
+    drain_and_drop_graphs(context);
     lock();
-    forget_context(NULL);
+    forget_context(context);
     gate_open(APEX_STATE_CHANGING);
     unlock();
 }
@@ -116,18 +131,12 @@ COLD void contexts_note_error(int result) {
             driver.cuGetErrorName(result, &name);
         step_aside(APEX_POOL, APEX_FATAL_ERROR, name ? name : "");
     }
-    drain_and_forget_everything();
-}
-
-void contexts_drop_graphs(CUcontext context) {
-    drain_and_drop_graphs(context);
-    lock();
-    gate_open(APEX_STATE_CHANGING);
-    unlock();
+    /* Another GPU's kernel may now wait for ever for this one's, until the program aborts it. */
+    drain_and_forget(current_context());
 }
 
 int on_unknown(struct entry *entry, word *args) {
-    drain_and_forget_everything();
+    drain_and_forget(NULL);
     /* It may start work, begin a capture or end a context, and APEX does not see it return. */
     step_aside(APEX_POOL, APEX_BYPASSED, entry->function->name);
     return failure_for(entry, args);
@@ -149,8 +158,11 @@ int on_context_flags(struct entry *entry, word *args) {
 }
 
 int on_context_create(struct entry *entry, word *args) {
-    ADD(contexts_made, 1);
-    return on_unordered(entry, args);
+    int result = on_unordered(entry, args);
+    /* Every ABI takes the device last. */
+    if (result == CUDA_SUCCESS)
+        count_context((CUdevice)args[entry->function->arity - 1]);
+    return result;
 }
 
 int on_primary_retain(struct entry *entry, word *args) {
@@ -158,7 +170,8 @@ int on_primary_retain(struct entry *entry, word *args) {
     if (result == CUDA_SUCCESS) {
         word key = (uint32_t)args[1] + 1;
         lock();
-        ADD(contexts_made, !map_get(&primary_contexts, key));
+        if (!map_get(&primary_contexts, key))
+            count_context((CUdevice)args[1]);
         map_put(&primary_contexts, key, *(word *)as_pointer(args[0]));
         map_put(&retains_seen, key, map_get(&retains_seen, key) + 1);
         unlock();

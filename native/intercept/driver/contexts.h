@@ -10,8 +10,11 @@ uint64_t contexts_generation(void);
 void contexts_outdate(void);
 /* Whether the process has ever had more than one. */
 bool contexts_are_several(void);
-/* Frees the memory of `batch`'s graphs. */
-void contexts_drop_graphs(CUcontext context);
+/* Whether it has ever had more than one on the same device. */
+bool contexts_share_a_device(void);
+/* Whether one may have been given access to another's memory. */
+bool contexts_have_peers(void);
+void contexts_note_peers(void);
 bool error_ends_context(int result);
 /* After an error that spoils its context, calls run inline again, and so fail at once. */
 void contexts_note_error(int result);

@@ -67,7 +67,7 @@ int on_stream_callback(struct entry *entry, word *args) {
 
 int on_graph_host_node(struct entry *entry, word *args) {
     step_aside(APEX_SUBMIT, APEX_HOST_NODES, "");
-    return on_barrier(entry, args);
+    return on_unordered(entry, args);
 }
 
 int on_graph_node(struct entry *entry, word *args) {

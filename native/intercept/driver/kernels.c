@@ -12,8 +12,8 @@
 enum { MAX_REMEMBERED = 1 << 19 };
 
 static struct map kernels, families, remembered;
-static uint64_t version = 1, states_made, forgotten_at;
-static uint64_t last_change CALLERS_WRITE;
+static uint64_t version = 1, states_made;
+static struct changes all_changes CALLERS_WRITE;
 static unsigned changes_under_way;
 static bool changes_overlapped;
 
@@ -31,13 +31,22 @@ uint64_t kernels_version(void) { return changes_under_way ? 0 : version; }
 void kernels_begin_change(void) { changes_overlapped = changes_under_way++ > 0; }
 bool kernels_share_queue(void) { return queue_lane().context == current_context(); }
 
-uint64_t kernels_last_change(const struct family *family) {
-    uint64_t position = family ? family->last_change : last_change;
-    return queue_is_pending(position) && kernels_share_queue() ? position : 0;
+uint64_t kernels_last_change(const struct family *family, int64_t shared_bytes) {
+    const struct changes *changes = family ? &family->changes : &all_changes;
+    bool matters = queue_is_pending(changes->last) && shared_bytes > changes->safe_shared;
+    return matters && kernels_share_queue() ? changes->last : 0;
 }
 
-void family_note_queued_change(struct family *family, uint64_t position) {
-    last_change = family->last_use = family->last_change = position;
+static void add_change(struct changes *changes, uint64_t position, int64_t safe_shared) {
+    if (!queue_is_pending(changes->last) || safe_shared < changes->safe_shared)
+        changes->safe_shared = safe_shared;
+    changes->last = position;
+}
+
+void family_note_queued_change(struct family *family, uint64_t position, int64_t safe_shared) {
+    add_change(&family->changes, position, safe_shared);
+    add_change(&all_changes, position, safe_shared);
+    family->last_use = position;
     version++;
 }
 
@@ -68,9 +77,12 @@ static bool free_kernel(word value, void *unused) {
 
 void kernels_forget(void) {
     map_remove_if(&kernels, free_kernel, NULL);
-    map_free_objects(&families);
+    /* They say what may still be queued for their kernels. */
+    if (queue_is_pending(queue_tail()))
+        kernels_distrust();
+    else
+        map_free_objects(&families);
     map_clear(&remembered);
-    forgotten_at = queue_tail();
     version++;
 }
 
@@ -90,11 +102,8 @@ static struct family *family_named(const char *name) {
     if (family)
         return family;
     family = map_create_object(&families, key, sizeof *family);
-    if (!family)
-        return NULL;
-    family_forget_values(family);
-    /* Its launches may have been queued before it was last forgotten. */
-    family->last_use = family->last_change = forgotten_at;
+    if (family)
+        family_forget_values(family);
     return family;
 }
 

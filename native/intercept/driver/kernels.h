@@ -6,6 +6,12 @@
 
 enum { TRACKED_ATTRIBUTES = 24, MAX_PARAMETERS = 1024 };
 
+/* Attribute changes that may still be queued. */
+struct changes {
+    uint64_t last;
+    int64_t safe_shared; /* a launch with no more shared memory is valid whichever have been made */
+};
+
 /* One kernel has several handles (a CUkernel, a CUfunction a context), and an attribute set
  * through one can show through another. So kernels of the same name share this. */
 struct family {
@@ -13,8 +19,9 @@ struct family {
     uint64_t last_use; /* queue position of its newest launch or change */
     bool has_cluster_size;
     bool is_shared_with_blas; /* queued matrix calls may change its attributes */
-    uint64_t last_change;
-    word setter; /* the handle, function and device that `values` were set through */
+    struct changes changes;
+    unsigned most_shared; /* the most dynamic shared memory that a queued launch can have */
+    word setter;          /* the handle, function and device that `values` were set through */
     uint32_t known_values;
     int values[TRACKED_ATTRIBUTES];
 };
@@ -49,11 +56,12 @@ uint64_t kernels_version(void);
 void kernels_begin_change(void);
 /* Whether no other change overlapped. */
 bool kernels_end_change(void);
-void family_note_queued_change(struct family *family, uint64_t position);
+void family_note_queued_change(struct family *family, uint64_t position, int64_t safe_shared);
 /* Attributes belong to a context, so another context's queued work does not depend on them. */
 bool kernels_share_queue(void);
-/* The newest queued change that this thread must see: to one family, or to any for NULL. */
-uint64_t kernels_last_change(const struct family *family);
+/* The newest queued change that a launch with that much dynamic shared memory must come after.
+ * With no family, it is of any kernel. */
+uint64_t kernels_last_change(const struct family *family, int64_t shared_bytes);
 void family_forget_values(struct family *family);
 /* After a change through a handle of unknown name. */
 void kernels_distrust(void);

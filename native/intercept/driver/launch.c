@@ -29,7 +29,7 @@ static inline bool is_time_to_time(void) {
 }
 
 static int run_launch(struct operation *operation) {
-    return call_sampled(operation->entry, ((struct queued_launch *)operation)->copy.args);
+    return call_queued(operation->entry, ((struct queued_launch *)operation)->copy.args);
 }
 
 static struct apex_record record_of(const struct launch *launch, const struct kernel *kernel,
@@ -119,8 +119,12 @@ static void learn_shape(const struct launch *launch, struct lane lane, uint64_t 
         lock();
         kernel = kernel_find(launch->function);
     }
-    if (kernel && kernel->parameters && version && version == kernels_version() && !is_capturing())
+    if (kernel && kernel->parameters && version && version == kernels_version() &&
+        !is_capturing()) {
         kernels_remember(launch_shape(launch, kernel, lane.context).key, true);
+        struct family *family = kernel->family;
+        family->most_shared = (unsigned)larger(family->most_shared, launch->config.sharedMemBytes);
+    }
     unlock();
 }
 
@@ -128,7 +132,8 @@ static void learn_shape(const struct launch *launch, struct lane lane, uint64_t 
 static uint64_t dependency_of(const struct launch *launch) {
     const struct kernel *kernel = kernel_find(launch->function);
     uint64_t position = events_last_use_by_launch(&launch->config);
-    return larger(position, kernels_last_change(kernel ? kernel->family : NULL));
+    return larger(position, kernels_last_change(kernel ? kernel->family : NULL,
+                                                launch->config.sharedMemBytes));
 }
 
 /* Needs the lock. Lets the thread's next few launches take launch_lightly(). */
@@ -282,7 +287,7 @@ int on_launch_cooperative(struct entry *entry, word *args) {
 /* Checks kernels against their attributes as they are now. */
 int on_graph_kernel(struct entry *entry, word *args) {
     lock();
-    uint64_t position = kernels_last_change(NULL);
+    uint64_t position = kernels_last_change(NULL, INT64_MAX);
     unlock();
     return call_barrier(entry, args, ORDER(AFTER_NOTHING, NULL, position));
 }
@@ -290,7 +295,7 @@ int on_graph_kernel(struct entry *entry, word *args) {
 int on_graph_launch(struct entry *entry, word *args) {
     lock();
     /* Its nodes may wait for events, and run kernels whose attributes are changing. */
-    uint64_t position = larger(events_last_use_by_graphs(), kernels_last_change(NULL));
+    uint64_t position = larger(events_last_use_by_graphs(), kernels_last_change(NULL, INT64_MAX));
     unlock();
     struct call call =
         call_inline(entry, args, ORDER(AFTER_STREAM, stream_of(entry, args), position));

@@ -84,11 +84,10 @@ bool stream_is_ordered_after(CUstream stream, struct lane lane) {
     unlock();
     if (!own)
         own = describe(stream);
-    if (!own || !queued)
-        return true;
+    /* A stream that the driver cannot describe takes no work either. */
     if (context_in(own) != lane.context)
         return false;
-    return stream == lane.stream || (!stream && !(queued & NON_BLOCKING)) ||
+    return !queued || stream == lane.stream || (!stream && !(queued & NON_BLOCKING)) ||
            (!lane.stream && !(own & NON_BLOCKING));
 }
 

@@ -15,8 +15,6 @@
 enum { ROOM_IN_CAPS = 4, MEASURE_EVERY_MICROSECONDS = 250000, ALLOWANCE_SHARE = 8 };
 /* A user may be waiting for a kernel that waits for the caller. By then it is inside the driver. */
 enum { USER_PATIENCE_MICROSECONDS = 1000000 };
-/* The driver packs small blocks together, and rounds the others up to whole pages. */
-enum { SMALL_BLOCK_BYTES = 1 << 20, PAGE_BYTES = 2 << 20 };
 
 static struct arena *arenas[MAX_ARENAS];
 static struct apex_pool_history history;
@@ -82,7 +80,8 @@ COLD struct arena *arena_create(word context_id) {
 static uint64_t footprint_of(const struct block *block) {
     if (block->memory == MEMORY_SPILLED)
         return 0;
-    return block->bytes > SMALL_BLOCK_BYTES ? round_up(block->bytes, PAGE_BYTES) : block->bytes;
+    return block->bytes > SMALL_BLOCK_BYTES ? round_up(block->bytes, DEVICE_PAGE_BYTES)
+                                            : block->bytes;
 }
 
 uint64_t arenas_footprint_on(CUdevice device) {

@@ -16,6 +16,11 @@ uint64_t blocks_bytes_in(enum block_memory memory) { return bytes_in[memory]; }
 bool blocks_stay_under_peak(size_t more) { return live_bytes + more <= peak_bytes; }
 size_t blocks_hidden(void) { return PEEK(hidden_count); }
 
+uint64_t blocks_most_hidden_bytes(void) {
+    /* One more page for the request's own rounding. */
+    return held_bytes + doomed_bytes + (hidden_count + 1) * DEVICE_PAGE_BYTES;
+}
+
 static void show(uint64_t value, uint64_t *counter, uint64_t *peak) {
     *counter = value;
     *peak = larger(*peak, value);

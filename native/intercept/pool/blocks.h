@@ -5,6 +5,9 @@
 
 #include "base.h"
 
+/* The driver packs small blocks into pages, and rounds the others up to whole ones. */
+enum { SMALL_BLOCK_BYTES = 1 << 20, DEVICE_PAGE_BYTES = 2 << 20 };
+
 enum block_state {
     BLOCK_LIVE,    /* the program's */
     BLOCK_LEAVING, /* its free is waiting for the GPU */
@@ -47,6 +50,8 @@ void blocks_note_peak_held(void);
 uint64_t blocks_live_bytes(void);
 bool blocks_stay_under_peak(size_t more);
 uint64_t blocks_bytes_in(enum block_memory memory);
+/* No more than this can come free by releasing the blocks that the program has freed. */
+uint64_t blocks_most_hidden_bytes(void);
 /* With or without the lock: how many the program has freed and the driver has not. */
 size_t blocks_hidden(void);
 

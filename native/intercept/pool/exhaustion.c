@@ -1,12 +1,18 @@
 #include "pool/exhaustion.h"
 
+#include "batch/batch.h"
+#include "core/gate.h"
 #include "core/lock.h"
 #include "core/segment.h"
+#include "core/time.h"
 #include "driver/captures.h"
-#include "driver/contexts.h"
 #include "driver/driver.h"
 #include "pool/arenas.h"
 #include "pool/keeper.h"
+
+enum { EVERY_DEVICE = -1 };
+/* In microseconds. The waits double, and come to two seconds. */
+enum { FIRST_RETRY_WAIT = 1000, LAST_RETRY_WAIT = 1024000 };
 
 /* Needs the lock, and lets go of it meanwhile. */
 static void empty_arena(struct arena *arena, word current_id) {
@@ -27,33 +33,53 @@ static void empty_arena(struct arena *arena, word current_id) {
         arenas_use_ends();
 }
 
-static void empty_pool(void) {
+static void empty_pool(CUdevice device) {
     word id = current_context_id();
-    /* Another thread may be half-way through a release. */
-    arenas_await_users();
     CUstreamCaptureMode mode = capture_mode_exchange(CU_STREAM_CAPTURE_MODE_RELAXED);
     lock();
     arenas_doom_everything();
     for (size_t i = 0; arena_number(i); i++) {
         arena_number(i)->allowance = 0;
-        empty_arena(arena_number(i), id);
+        if (device == EVERY_DEVICE || arena_number(i)->device == device)
+            empty_arena(arena_number(i), id);
     }
     unlock();
     capture_mode_exchange(mode);
 }
 
-COLD bool exhaustion_relieve(void) {
-    lock();
-    bool has_graphs = PEEK(segment->counters.launches_batched) && !is_capturing();
-    unlock();
-    CUcontext context = has_graphs ? current_context() : NULL;
-    if (context)
-        contexts_drop_graphs(context);
-    bool has_held = keeper_was_ever_needed();
-    if (has_held)
-        empty_pool();
-    return has_held || context;
+static CUdevice current_device(void) {
+    CUdevice device = 0;
+    return driver.cuCtxGetDevice && !driver.cuCtxGetDevice(&device) ? device : EVERY_DEVICE;
 }
+
+static bool could_make_room(size_t bytes) {
+    size_t free_bytes = 0, total = 0;
+    if (!bytes || driver.cuMemGetInfo_v2(&free_bytes, &total) != CUDA_SUCCESS)
+        return true;
+    lock();
+    bool could = excess(bytes, free_bytes) <= blocks_most_hidden_bytes();
+    unlock();
+    return could;
+}
+
+/* A release waits for the device's kernels, which may be waiting for this thread. So it is made
+ * only where it could help. `bytes` is 0 if the need is not known. */
+static bool relieve(CUdevice device, size_t bytes) {
+    lock();
+    bool may_drop_graphs = !is_capturing();
+    unlock();
+    CUcontext context = may_drop_graphs ? current_context() : NULL;
+    bool had_graphs = context && batch_drop_graphs(context);
+    if (!keeper_was_ever_needed())
+        return had_graphs;
+    /* Another thread may be half-way through a release. */
+    arenas_await_users();
+    if (could_make_room(bytes))
+        empty_pool(device);
+    return true;
+}
+
+COLD bool exhaustion_relieve(void) { return relieve(current_device(), 0); }
 
 static bool is_allocation(const struct entry *entry) {
     return entry->kind == CLASS_alloc || entry->kind == CLASS_ordered_alloc ||
@@ -66,6 +92,10 @@ static bool may_repeat(const struct entry *entry) {
     case CLASS_launch:
     case CLASS_launch_ex:
     case CLASS_launch_cooperative:
+    case CLASS_memset:
+    case CLASS_device_copy:
+    case CLASS_event_record:
+    case CLASS_event_wait:
     case CLASS_graph_launch:
     case CLASS_graph_kernel:
     case CLASS_graph_event_node:
@@ -89,11 +119,32 @@ COLD int exhaustion_retry(struct entry *entry, const word *args) {
     bool is_harmless = is_capturing() ? is_allocation(entry) && entry->function->stream == NO_STREAM
                                       : may_repeat(entry);
     unlock();
-    int result =
-        is_harmless && exhaustion_relieve() ? call_real(entry, args) : CUDA_ERROR_OUT_OF_MEMORY;
+    /* Any other call may name another device than the current one. */
+    bool is_plain = entry->kind == CLASS_plain_alloc;
+    bool has_room =
+        is_harmless && (is_plain ? relieve(current_device(), args[1]) : relieve(EVERY_DEVICE, 0));
+    int result = has_room ? call_real(entry, args) : CUDA_ERROR_OUT_OF_MEMORY;
     /* An allocation may yet be spilled, and notes its own size if not. */
     if (result == CUDA_ERROR_OUT_OF_MEMORY && !is_allocation(entry))
         exhaustion_note(0);
+    return result;
+}
+
+COLD int exhaustion_retry_queued(struct entry *entry, const word *args) {
+    int result = CUDA_ERROR_OUT_OF_MEMORY;
+    if (!may_repeat(entry) || self.holds_lock)
+        return result;
+    /* From now on such errors reach the program, which may have memory of its own to free. */
+    step_aside(APEX_SUBMIT, APEX_LOW_MEMORY, entry->function->name);
+    exhaustion_relieve();
+    result = call_real(entry, args);
+    /* A library can do without an allocation. Other work is lost unless memory turns up. */
+    for (unsigned wait = FIRST_RETRY_WAIT;
+         result == CUDA_ERROR_OUT_OF_MEMORY && !is_allocation(entry) && wait <= LAST_RETRY_WAIT;
+         wait *= 2) {
+        sleep_microseconds(wait);
+        result = call_real(entry, args);
+    }
     return result;
 }
 

@@ -4,11 +4,14 @@
 
 #include "loader/entry.h"
 
-/* Releases all that APEX holds. False if it never held anything. */
+/* Releases all that APEX holds on the current device. False if it never held anything. */
 bool exhaustion_relieve(void);
 /* Does that and repeats a call that has just failed, if repeating is harmless. Returns its result.
  */
 int exhaustion_retry(struct entry *entry, const word *args);
+/* The same for a call that was queued, or that a queued one has made. Its caller cannot try again,
+ * so this does for a while. */
+int exhaustion_retry_queued(struct entry *entry, const word *args);
 /* For the report, when the program is about to be told. */
 void exhaustion_note(size_t requested_bytes);
 

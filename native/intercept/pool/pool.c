@@ -198,6 +198,7 @@ int on_green_context(struct entry *entry, word *args) {
 }
 
 int on_peer_access(struct entry *entry, word *args) {
+    contexts_note_peers();
     step_aside(APEX_COMPRESS, APEX_SHARED_MEMORY, entry->function->name);
     int result = share_memory(entry, args);
     if (result == CUDA_SUCCESS)

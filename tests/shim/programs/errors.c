@@ -181,6 +181,62 @@ CASE(attribute_changes_keep_their_place) {
     verify(&gpu);
 }
 
+static void launch_large(void *data) {
+    struct gpu *gpu = data;
+    OK(cuCtxSetCurrent(gpu->context));
+    OK(try_shape(gpu, 1, 1, 1, LARGE_SHARED));
+}
+
+/* Another thread launches on one GPU while the queue holds work for the other. */
+static void raise_limit_beside_other_gpu(bool is_by_device) {
+    struct gpu other = open_gpu(1), gpu = open_gpu(0);
+    CUlibrary library;
+    OK(cuLibraryLoadData(&library, kernels_text(), NULL, NULL, 0, NULL, NULL, 0));
+    if (is_by_device)
+        OK(cuLibraryGetKernel((CUkernel *)&other.empty, library, "empty"));
+    for (int i = 0; i < 6; i++) {
+        int limit = i % 2 ? LARGE_SHARED : 1024;
+        OK(cuCtxSetCurrent(gpu.context));
+        hold_work(&gpu);
+        if (!is_by_device)
+            OK(cuCtxSetCurrent(other.context));
+        OK(is_by_device ? cuKernelSetAttribute(SHARED_LIMIT, limit, (CUkernel)other.empty, 1)
+                        : cuFuncSetAttribute(other.empty, SHARED_LIMIT, limit));
+        if (limit == LARGE_SHARED)
+            in_thread(launch_large, &other);
+        verify(&other);
+        verify(&gpu);
+    }
+}
+
+CASE(a_functions_attribute_is_not_held_behind_another_gpu, "APEX_SIM_DEVICES=2") {
+    raise_limit_beside_other_gpu(false);
+}
+CASE(a_kernels_attribute_is_not_held_behind_another_gpu, "APEX_SIM_DEVICES=2") {
+    raise_limit_beside_other_gpu(true);
+}
+
+CASE(a_launch_refused_for_want_of_memory_is_tried_again, "APEX_SIM_FAIL=cuLaunchKernel:3:2") {
+    struct gpu gpu = open_gpu(0);
+    for (int i = 0; i < HELD_LAUNCHES; i++) {
+        void **parameters = next_step(&gpu);
+        while (cuLaunchKernel(gpu.step, 1, 1, 1, 1, 1, 1, 0, gpu.stream, parameters, NULL))
+            CHECK(!own_segment());
+    }
+    verify(&gpu);
+    EQUAL(apexSimulatorCalls("cuLaunchKernel"), gpu.steps + 1);
+    CHECK(!own_segment() || feature_reason(APEX_SUBMIT) == APEX_LOW_MEMORY);
+}
+
+CASE(a_memset_refused_for_want_of_memory_is_tried_again, "APEX_SIM_FAIL=cuMemsetD32Async:2:2") {
+    struct gpu gpu = open_gpu(0);
+    for (unsigned value = 1; value <= 2; value++)
+        while (cuMemsetD32Async(gpu.buffer, value, 1, gpu.stream))
+            CHECK(!own_segment());
+    EQUAL(read_word(gpu.buffer), 2);
+    CHECK(!own_segment() || feature_reason(APEX_SUBMIT) == APEX_LOW_MEMORY);
+}
+
 CASE(a_repeated_attribute_does_not_drain) {
     struct gpu gpu = open_gpu(0);
     size_t stack;

@@ -2,14 +2,17 @@
  * return code and its memory, which depend on the seed alone.
  *
  * A lane is a context's streams and the memory that they work on. Lanes run side by side, and
- * pass from thread to thread between rounds with their work still in flight. */
+ * pass from thread to thread between rounds with their work still in flight. In each round one lane
+ * is also stuck behind a kernel that waits for the other lanes' threads. */
 #include "gpu.h"
 
-enum { LANES = 3, ROUNDS = 4, CALLS = 150, STREAMS = 4, WORDS = 32, LARGE_SHARED = 60000 };
+enum { LANES = 4, DEVICES = 3, ROUNDS = 4, CALLS = 120, CALLS_WHILE_STUCK = 25 };
+enum { STREAMS = 4, WORDS = 32, LARGE_SHARED = 60000, PAGE = 2 << 20 };
 enum { NON_BLOCKING, BLOCKING, LEGACY, PER_THREAD };
 
 static struct lane {
     struct gpu gpu;
+    CUdevice device;
     CUfunction step_struct;
     CUstream streams[STREAMS];
     int current;
@@ -214,21 +217,97 @@ static void replay_a_capture(struct lane *lane) {
     LOG(cuGraphDestroy(graph));
 }
 
-static void make_a_call(struct lane *lane) {
+static void use_mapped_memory(struct lane *lane) {
+    const CUmemAllocationProp where = {CU_MEM_ALLOCATION_TYPE_PINNED,
+                                       .location = {CU_MEM_LOCATION_TYPE_DEVICE, {lane->device}}};
+    CUmemGenericAllocationHandle memory;
+    CUdeviceptr address;
+    LOG(cuMemCreate(&memory, PAGE, &where, 0));
+    LOG(cuMemAddressReserve(&address, PAGE, 0, 0, 0));
+    LOG(cuMemMap(address, PAGE, 0, memory, 0));
+    LOG(cuMemSetAccess(address, PAGE,
+                       &(CUmemAccessDesc){where.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}, 1));
+    for (int i = 0; i < 2; i++)
+        LOG(cuMemsetD32Async(address, pick(lane, 1000), 1, lane->gpu.stream));
+    LOG(cuMemcpyDtoDAsync(some_word(lane), address, 4, lane->gpu.stream));
+    LOG(cuStreamSynchronize(lane->gpu.stream));
+    LOG(cuMemUnmap(address, PAGE));
+    LOG(cuMemRelease(memory));
+    LOG(cuMemAddressFree(address, PAGE));
+}
+
+static void retain_and_release(struct lane *lane) {
+    CUcontext context;
+    LOG(cuDevicePrimaryCtxRetain(&context, lane->device));
+    LOG(cuDevicePrimaryCtxRelease(lane->device));
+}
+
+static void ask_for_too_much(struct lane *lane) {
+    LOG(cuMemAlloc(&(CUdeviceptr){0}, SIZE_MAX / 2));
+}
+
+/* The widest work that a call may wait for. */
+enum reach { OWN_STREAM, OWN_DEVICE };
+
+static void make_a_call(struct lane *lane, enum reach most) {
     static const struct {
         void (*make)(struct lane *);
         unsigned weight;
-    } calls[] = {{launch, 79},        {use_a_temporary, 10},
-                 {launch_a_loop, 1},  {launch_struct, 45},
-                 {fill, 12},          {copy, 12},
-                 {upload, 3},         {download, 4},
-                 {wait_on_host, 7},   {change_stream, 10},
-                 {replace_stream, 2}, {change_attribute, 8},
-                 {reload_module, 1},  {move_memory, 2},
-                 {call_host, 1},      {use_bad_handles, 3}};
-    for (unsigned i = 0, ticket = pick(lane, 200);; ticket -= calls[i++].weight)
-        if (ticket < calls[i].weight)
-            return calls[i].make(lane);
+        enum reach reach;
+    } calls[] = {
+        {launch, 72, OWN_STREAM},
+        {launch_struct, 45, OWN_STREAM},
+        {launch_a_loop, 1, OWN_STREAM},
+        {fill, 12, OWN_STREAM},
+        {copy, 12, OWN_STREAM},
+        {upload, 3, OWN_STREAM},
+        {download, 4, OWN_STREAM},
+        {use_bad_handles, 3, OWN_DEVICE},
+        {use_mapped_memory, 3, OWN_STREAM},
+        {retain_and_release, 2, OWN_STREAM},
+        {ask_for_too_much, 2, OWN_STREAM},
+        {call_host, 1, OWN_STREAM},
+        {replace_stream, 2, OWN_STREAM},
+        {change_stream, 10, OWN_STREAM},
+        {change_attribute, 8, OWN_DEVICE},
+        {use_a_temporary, 10, OWN_DEVICE},
+        {wait_on_host, 7, OWN_DEVICE},
+        {reload_module, 1, OWN_DEVICE},
+        {move_memory, 2, OWN_DEVICE},
+    };
+    unsigned i = 0;
+    for (unsigned ticket = pick(lane, 200); ticket >= calls[i].weight;)
+        ticket -= calls[i++].weight;
+    if (calls[i].reach <= most)
+        calls[i].make(lane);
+}
+
+/* With the attribute changes of one device queued behind the work of another. */
+static void change_another_devices_attribute(struct lane *lane, struct lane *other) {
+    for (int i = 0; i < 3; i++)
+        launch_struct(lane);
+    OK(cuCtxSetCurrent(other->gpu.context));
+    change_attribute(other);
+    OK(cuCtxSetCurrent(lane->gpu.context));
+}
+
+static void stick_or_serve(struct lane *lane, struct lane *stuck) {
+    static _Atomic int threads_served;
+    if (lane == stuck) {
+        move_to(lane, NON_BLOCKING);
+        LOG(cuCtxSynchronize());
+        OK(cuModuleGetFunction(&lane->gpu.wait_for, lane->gpu.module, "wait_for"));
+        block_stream(&lane->gpu);
+    }
+    pthread_barrier_wait(&round_end);
+    for (int i = 0; i < CALLS_WHILE_STUCK; i++)
+        if (lane == stuck)
+            launch_struct(lane);
+        else
+            make_a_call(lane, lane->device == stuck->device ? OWN_STREAM : OWN_DEVICE);
+    if (lane != stuck && ++threads_served % (LANES - 1) == 0)
+        release(&stuck->gpu);
+    pthread_barrier_wait(&round_end);
 }
 
 static void run_rounds(void *first_lane) {
@@ -236,16 +315,20 @@ static void run_rounds(void *first_lane) {
         struct lane *lane = &lanes[((intptr_t)first_lane + round) % LANES];
         OK(cuCtxSetCurrent(lane->gpu.context));
         for (int i = 0; i < CALLS; i++)
-            make_a_call(lane);
+            make_a_call(lane, OWN_DEVICE);
         download(lane);
+        pthread_barrier_wait(&round_end);
+        stick_or_serve(lane, &lanes[round % LANES]);
         if (lane->current == PER_THREAD)
             move_to(lane, LEGACY);
         for (int i = 0; i < 3; i++)
             launch_struct(lane);
         pthread_barrier_wait(&round_end);
         /* Alone, as other threads' calls would spoil a capture. */
-        if (first_lane == NULL)
+        if (first_lane == NULL) {
             replay_a_capture(lane);
+            change_another_devices_attribute(lane, &lanes[(round + 2) % LANES]);
+        }
         pthread_barrier_wait(&round_end);
     }
 }
@@ -254,7 +337,8 @@ SCENE(calls) {
     pthread_t threads[LANES];
     for (int i = 0; i < LANES; i++) {
         struct lane *lane = &lanes[i];
-        *lane = (struct lane){.gpu = open_gpu(i / 2),
+        *lane = (struct lane){.gpu = open_gpu(i * DEVICES / LANES),
+                              .device = i * DEVICES / LANES,
                               .random = (uint64_t)atoi(arguments[0]) * LANES + i};
         lane->log = open_memstream(&lane->text, &lane->text_size);
         lane->streams[NON_BLOCKING] = lane->gpu.stream;

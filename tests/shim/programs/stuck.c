@@ -92,6 +92,18 @@ static void capture_a_host_function(struct pair *pair) {
     OK(cuStreamBeginCapture(pair->free.stream, CU_STREAM_CAPTURE_MODE_RELAXED));
     OK(cuLaunchHostFunc(pair->free.stream, do_nothing, NULL));
     OK(cuStreamEndCapture(pair->free.stream, &graph));
+    set_attribute(pair);
+}
+
+static void add_a_host_node(struct pair *pair) {
+    CUgraph graph;
+    CUgraphNode node;
+    OK(cuGraphCreate(&graph, 0));
+    OK(cuGraphAddHostNode(&node, graph, NULL, 0, &(CUDA_HOST_NODE_PARAMS){do_nothing, pair}));
+}
+
+static void run_out_of_memory(struct pair *pair) {
+    EQUAL(cuMemAlloc(&pair->free.buffer, SIZE_MAX / 2), CUDA_ERROR_OUT_OF_MEMORY);
 }
 
 static void load_and_unload(struct pair *pair) {
@@ -134,8 +146,13 @@ static void serve_as_proxy(struct pair *pair) {
     OK(cuFlushGPUDirectRDMAWrites(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
                                   CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER));
     OK(cuMemCreate(&memory, PAGE, &properties, 0));
-    OK(cuMemRelease(memory));
     OK(cuMemAddressReserve(&address, PAGE, 0, 0, 0));
+    OK(cuMemMap(address, PAGE, 0, memory, 0));
+    OK(cuMemSetAccess(address, PAGE,
+                      &(CUmemAccessDesc){properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
+                      1));
+    OK(cuMemUnmap(address, PAGE));
+    OK(cuMemRelease(memory));
     OK(cuMemAddressFree(address, PAGE));
     OK(cuMemAllocAsync(&address, 4, pair->free.stream));
     OK(cuMemFree(address));
@@ -158,6 +175,13 @@ CASE(another_thread_retains_and_releases, "APEX_SIM_QUEUE_DEPTH=4") {
 CASE(another_thread_makes_apex_step_aside, "APEX_SIM_QUEUE_DEPTH=4") {
     while_stuck(0, capture_a_host_function);
 }
+CASE(another_thread_adds_a_host_node, "APEX_SIM_QUEUE_DEPTH=4") { while_stuck(0, add_a_host_node); }
+CASE(another_thread_runs_out_of_memory, "APEX_SIM_QUEUE_DEPTH=4") {
+    while_stuck(0, run_out_of_memory);
+}
+CASE(another_thread_raises_the_stuck_kernels_limit, "APEX_SIM_QUEUE_DEPTH=4") {
+    while_stuck(0, set_attribute);
+}
 CASE(queries_never_block, "APEX_SIM_QUEUE_DEPTH=4") { while_stuck(0, query); }
 CASE(another_stream_creates_and_copies, "APEX_SIM_QUEUE_DEPTH=4") {
     while_stuck(0, create_and_copy);
@@ -179,6 +203,29 @@ CASE(another_device_unloads_a_module, "APEX_SIM_QUEUE_DEPTH=4", "APEX_SIM_DEVICE
 }
 CASE(another_device_builds_a_graph, "APEX_SIM_QUEUE_DEPTH=4", "APEX_SIM_DEVICES=2") {
     while_stuck(1, capture_and_replay);
+}
+
+static void fault_and_release(void *data) {
+    struct pair *pair = data;
+    OK(cuCtxSetCurrent(pair->free.context));
+    usleep(SETTLE_MICROSECONDS);
+    pair->free.word = NULL;
+    OK(step(&pair->free));
+    EQUAL(cuStreamSynchronize(pair->free.stream), CUDA_ERROR_ILLEGAL_ADDRESS);
+    release(&pair->stuck);
+}
+
+/* As when a rank fails in a collective, and its thread must live to abort the others. */
+CASE(another_device_faults, "APEX_SIM_QUEUE_DEPTH=4", "APEX_SIM_DEVICES=2") {
+    struct pair pair = {.free = open_gpu(1)};
+    pair.stuck = open_gpu(0);
+    block_stream(&pair.stuck);
+    pthread_t other = start_thread(fault_and_release, &pair);
+    for (int i = 0; i < 4 * DEPTH; i++)
+        OK(step(&pair.stuck));
+    OK(pthread_join(other, NULL));
+    verify(&pair.stuck);
+    CHECK(!own_segment() || COUNTER(counters.launches_deferred) > DEPTH);
 }
 
 /* `act` runs on another thread, and has to come after the launches that are stuck. */
@@ -219,6 +266,20 @@ CASE(a_copy_between_devices_follows_both, "APEX_SIM_QUEUE_DEPTH=4", "APEX_SIM_DE
     struct pair pair = {.free = open_gpu(1)};
     pair.stuck = open_gpu(0);
     after_stuck_work(&pair, copy_between_devices);
+}
+
+static void free_what_a_peer_reads(void *data) {
+    const struct pair *pair = data;
+    OK(cuCtxSetCurrent(pair->free.context));
+    OK(cuMemFree(pair->free.buffer));
+    DRAINED();
+}
+
+CASE(a_free_follows_the_work_of_peers, "APEX_SIM_QUEUE_DEPTH=4", "APEX_SIM_DEVICES=2") {
+    struct pair pair = {.free = open_gpu(1)};
+    pair.stuck = open_gpu(0);
+    OK(cuCtxEnablePeerAccess(pair.free.context, 0));
+    after_stuck_work(&pair, free_what_a_peer_reads);
 }
 
 static void replay_a_graph(void *data) {
