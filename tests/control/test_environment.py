@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from apex_gpu.errors import ApexError
-from apex_gpu.job.environment import GLIBC_TUNABLES, job_environment
+from apex_gpu.job.environment import job_environment
 from apex_gpu.job.features import ON_BY_DEFAULT, choose_features
 from apex_gpu.job.loader import loadable
 from apex_gpu.paths import SHIM
@@ -44,25 +44,10 @@ def test_the_users_preloads_stay_first_and_the_shim_comes_once(folder):
     assert env["LD_PRELOAD"] == f"libasan.so:libmine.so:{loadable(SHIM)}"
 
 
-def test_the_users_tunables_win():
-    ours = dict(each.split("=") for each in environment({})["GLIBC_TUNABLES"].split(":"))
-    assert ours == GLIBC_TUNABLES
-    theirs = "glibc.malloc.tcache_count=0:glibc.malloc.check=1"
-    tunables = environment({"GLIBC_TUNABLES": theirs})["GLIBC_TUNABLES"]
-    assert tunables.startswith(theirs) and tunables.count("tcache_count") == 1
-
-
-@pytest.mark.parametrize(
-    "env",
-    [
-        lambda: environment({}, disable=["host"]),
-        lambda: environment({}, enable=["malloc"], observe=True),
-        lambda: environment({"APEX_OBSERVE": "1"}),
-    ],
-)
-def test_no_allocator_is_touched_without_host_or_when_observing(env):
-    assert env().keys().isdisjoint({"GLIBC_TUNABLES", "PYTHONMALLOC"})
-    assert "mimalloc" not in env()["LD_PRELOAD"]
+@pytest.mark.parametrize(("base", "observe"), [({}, True), ({"APEX_OBSERVE": "1"}, False)])
+def test_no_allocator_is_touched_when_observing(base, observe):
+    env = environment(base, enable=["malloc"], observe=observe)
+    assert "PYTHONMALLOC" not in env and "mimalloc" not in env["LD_PRELOAD"]
 
 
 @pytest.mark.skipif(not ctypes.util.find_library("mimalloc"), reason="mimalloc is not installed")

@@ -289,7 +289,7 @@ def test_only_apexs_variables_are_added(apex_command, sim_env):
     output = subprocess.check_output([*apex_command, "run", "-q", "env", "-0"], env=base)
     seen = dict(entry.split("=", 1) for entry in os.fsdecode(output).split("\0") if entry)
     assert seen.pop("LD_PRELOAD").endswith(SHIM.name)
-    assert seen.pop("APEX_RUN").isalnum() and seen.pop("GLIBC_TUNABLES")
+    assert seen.pop("APEX_RUN").isalnum()
     assert seen.pop("ASAN_OPTIONS") == "verify_asan_link_order=0"
     assert seen == base
 

@@ -11,7 +11,6 @@ from apex_gpu.job.loader import loadable
 from apex_gpu.paths import SHIM, SIMULATOR
 from apex_gpu.ring.vocabulary import ON_BY_DEFAULT
 
-GLIBC_TUNABLES = {"glibc.malloc.tcache_count": "512"}
 # Without it, a program built with ASan refuses to start behind any preloaded library.
 ASAN_OPTION = "verify_asan_link_order=0"
 # mimalloc renamed this option in 2.1.
@@ -63,11 +62,8 @@ def job_environment(
     preload(env, loadable(SHIM))
     # The last setting wins, so the user's go after it.
     env["ASAN_OPTIONS"] = ":".join(filter(None, [ASAN_OPTION, env.get("ASAN_OPTIONS")]))
-    if env.get("APEX_OBSERVE") != "1":
-        if "host" in features:
-            _tune_glibc(env)
-        if "malloc" in features:
-            use_mimalloc(env)
+    if "malloc" in features and env.get("APEX_OBSERVE") != "1":
+        use_mimalloc(env)
     return env
 
 
@@ -77,13 +73,6 @@ def preload(env: dict[str, str], library: str) -> None:
     present = re.findall(r"[^ :]+", env.get("LD_PRELOAD", ""))
     others = [each for each in present if os.path.basename(each) != name]
     env["LD_PRELOAD"] = ":".join([*others, library])
-
-
-def _tune_glibc(env: dict[str, str]) -> None:
-    settings = [each for each in env.get("GLIBC_TUNABLES", "").split(":") if each]
-    chosen = {each.partition("=")[0] for each in settings}
-    settings += [f"{name}={value}" for name, value in GLIBC_TUNABLES.items() if name not in chosen]
-    env["GLIBC_TUNABLES"] = ":".join(settings)
 
 
 def use_mimalloc(env: dict[str, str]) -> None:
