@@ -5,7 +5,7 @@ PREFIX ?= /usr/local
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
-SOURCES := pyproject.toml setup.py $(wildcard scripts/*.py) $(shell find native -type f)
+SOURCES := pyproject.toml setup.py scripts/apex $(wildcard scripts/*.py) $(shell find native -type f)
 C_FILES = $(shell find native tests apex -name '*.[ch]' -o -name '*.cu')
 LIBRARY := $(DESTDIR)$(PREFIX)/lib/libapex.so
 SHIM := apex/apex_gpu/native/libapex.so

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 
@@ -27,6 +28,12 @@ def sim_env(tmp_path_factory):
 @pytest.fixture
 def apex_command():
     return [sys.executable, "-m", "apex_gpu"]
+
+
+@pytest.fixture
+def apex_script():
+    """The installed `apex`, which starts Python through a shell."""
+    return os.path.join(sysconfig.get_path("scripts"), "apex")
 
 
 @pytest.fixture

@@ -4,12 +4,14 @@ import importlib
 import io
 import os
 import sys
+from contextlib import suppress
 
 import click
 
 from apex_gpu import commands
 from apex_gpu.errors import say
 from apex_gpu.examples import add_examples
+from apex_gpu.job.startup import hide_from_children
 
 INTERRUPTED = 130
 
@@ -81,4 +83,8 @@ def invoke(command: click.Command, name: str) -> None:
 
 
 def main() -> None:
+    hide_from_children()
+    # For `killall apex`, and so that `killall python` does not reach a job twice.
+    with suppress(OSError), open("/proc/self/comm", "wb", buffering=0) as name:
+        name.write(b"apex")
     invoke(apex, "apex")

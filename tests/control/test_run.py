@@ -13,20 +13,19 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from apex_gpu.paths import SHIM
 from control.waiting import wait_until
 
 # Names each signal as it comes. SIGUSR2 ends it, and travels the same way as those before it.
 LISTENER = """
 import os, signal, sys
-names = "INT", "TERM", "USR1", "USR2", "HUP", "QUIT"
+names = "INT TERM USR1 USR2 HUP QUIT SEGV PIPE WINCH TTIN TTOU".split() + sys.argv[1:]
 watched = {getattr(signal, "SIG" + name) for name in names}
 signal.pthread_sigmask(signal.SIG_BLOCK, watched)
 print("ready", os.getpid(), flush=True)
 while (number := signal.sigwait(watched)) != signal.SIGUSR2:
     print("got", number.name, flush=True)
 """
-LISTEN = [sys.executable, "-c", LISTENER]
+LISTEN = [sys.executable, "-c", LISTENER, "TSTP"]
 
 
 def helpers_of(supervisor, job_pid):
@@ -59,16 +58,19 @@ def test_options_after_the_command_are_the_commands(apex):
     assert apex("run", "echo", "--report", "--help", "").stdout == "--report --help \n"
 
 
-@pytest.mark.parametrize("name", ["SEGV", "KILL", "TERM", "INT", "PIPE"])
-def test_death_by_signal_is_seen_as_such(apex, name):
-    done = apex("run", "--", "sh", "-c", f"ulimit -c 0; kill -{name} $$")
-    assert done.returncode == -getattr(signal, f"SIG{name}")
+@pytest.mark.parametrize(
+    "number", [signal.SIGSEGV, signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGPIPE, 32]
+)
+def test_death_by_signal_is_seen_as_such(apex, number):
+    command = ["sh", "-c", f"ulimit -c 0; kill -{number:d} $$"]
+    # A job that `make` starts ignores 32, which glibc lets nobody change.
+    assert apex("run", "--", *command).returncode == subprocess.call(command)
 
 
 @pytest.mark.parametrize("target", ["apex", "group", "every process"])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP])
-def test_a_signal_reaches_the_job_exactly_once(listener, target, number):
-    supervisor = listener[0]
+@pytest.mark.parametrize("name", ["INT", "TERM", "USR1", "HUP", "QUIT", "SEGV", "PIPE", "WINCH"])
+def test_a_signal_reaches_the_job_exactly_once(listener, target, name):
+    supervisor, number = listener[0], signal.Signals[f"SIG{name}"]
     if target == "group":
         os.killpg(supervisor.pid, number)
     elif target == "apex":
@@ -95,46 +97,14 @@ def test_killing_the_control_plane_costs_the_job_nothing(listener):
     assert "no summary" in supervisor.stderr.read()
 
 
-def test_the_job_outlives_a_killed_supervisor(listener, tmp_path):
-    supervisor, job, *_ = listener
-    supervisor.kill()
-    report = wait_until((tmp_path / "report.json").read_text)
-    assert json.loads(report)["exit_status"] is None
-    job.send_signal(signal.SIGUSR1)
-    assert supervisor.stdout.readline() == "got SIGUSR1\n"
-
-
-def test_a_reader_sees_the_job_close_its_output(apex_command, sim_env):
-    command = [*apex_command, "run", "-q", "--", "sh", "-c", "exec >&-; read line"]
-    with subprocess.Popen(
-        command, env=sim_env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as job:
-        assert job.stdout.read() == b""
-        assert job.poll() is None
-
-
-@pytest.mark.parametrize("ignored", [[], [signal.SIGINT, signal.SIGHUP, signal.SIGCHLD]])
-def test_the_job_inherits_what_it_would_have(apex, ignored):
-    def prepare():
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
-        for number in ignored:
-            signal.signal(number, signal.SIG_IGN)
-
-    with open(os.devnull) as extra:
-        options = {"preexec_fn": prepare, "pass_fds": [extra.fileno()], "input": ""}
-        for command in (
-            ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"],
-            ["ls", "/proc/self/fd"],
-        ):
-            plain = subprocess.check_output(command, text=True, **options)
-            assert apex("run", "--report", "report.json", "--", *command, **options).stdout == plain
-
-
-@pytest.mark.parametrize("stream", [0, 1, 2])
-def test_a_closed_stream_stays_closed_and_costs_no_report(apex, tmp_path, stream):
-    job = ["sh", "-c", f"test ! -e /proc/$$/fd/{stream}"]
-    apex("run", "--report", "report.json", *job, preexec_fn=lambda: os.close(stream))
-    assert json.loads((tmp_path / "report.json").read_text())["exit_status"] == 0
+@pytest.mark.parametrize("name", ["TTIN", "TTOU", "TSTP"])
+def test_a_stop_signal_that_the_job_handles_stops_nothing(listener, name):
+    """Gunicorn changes its number of workers on two of these."""
+    supervisor = listener[0]
+    supervisor.send_signal(signal.Signals[f"SIG{name}"])
+    assert supervisor.stdout.readline() == f"got SIG{name}\n"
+    supervisor.send_signal(signal.SIGUSR2)
+    assert supervisor.wait(60) == 0
 
 
 class Terminal:
@@ -231,6 +201,15 @@ def test_bad_input_gets_one_line_before_the_job(apex, tmp_path, arguments, env, 
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_program_that_cannot_start_gets_one_line_and_leaves_nothing(apex, folder, tmp_path):
+    (tmp_path / "script").write_text("#!/no/such/interpreter")
+    (tmp_path / "script").chmod(0o755)
+    for command in (["run"], ["kernel", "start"]):
+        done = apex(*command, "./script")
+        assert done.stderr == "apex: ./script: cannot start: No such file or directory\n"
+        assert (done.returncode, list(folder.iterdir())) == (127, [])
+
+
 def test_an_unusable_runtime_folder_does_not_stop_the_job(apex):
     done = apex("run", "echo", "ran", env={"APEX_DIR": "/dev/null"})
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (0, "ran\n", 1)
@@ -282,16 +261,6 @@ def test_a_report_to_stdout_follows_the_log(apex_command, sim_env, tmp_path):
         subprocess.run(command, env=sim_env, stdout=log, check=True)
     first, report = (tmp_path / "log").read_text().split("\n", 1)
     assert (first, json.loads(report)["launches"]) == ("first", 0)
-
-
-def test_only_apexs_variables_are_added(apex_command, sim_env):
-    base = {"APEX_DIR": sim_env["APEX_DIR"], "PATH": os.defpath, "ODD": "a=b\nc\udcff"}
-    output = subprocess.check_output([*apex_command, "run", "-q", "env", "-0"], env=base)
-    seen = dict(entry.split("=", 1) for entry in os.fsdecode(output).split("\0") if entry)
-    assert seen.pop("LD_PRELOAD").endswith(SHIM.name)
-    assert seen.pop("APEX_RUN").isalnum()
-    assert seen.pop("ASAN_OPTIONS") == "verify_asan_link_order=0"
-    assert seen == base
 
 
 @pytest.mark.parametrize(

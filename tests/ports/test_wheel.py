@@ -61,8 +61,9 @@ def test_it_holds_the_whole_package_and_nothing_else(wheel):
     package = ROOT / "apex" / "apex_gpu"
     files = [path for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc"]
     # Nothing named `apex` above all, as NVIDIA's library owns that name.
-    assert {name for name in names if ".dist-info/" not in name} == {
-        str(path.relative_to(package.parent)) for path in files
+    assert {name.rpartition(".data/")[2] for name in names if ".dist-info/" not in name} == {
+        "scripts/apex",
+        *(str(path.relative_to(package.parent)) for path in files),
     }
 
 
@@ -76,7 +77,7 @@ def test_its_libraries_search_none_of_the_builders_folders(site):
 def test_it_works_from_an_awkward_place(site, tmp_path, sim_env):
     def apex(*arguments):
         env = {**sim_env, "PYTHONPATH": str(site), "LD_LIBRARY_PATH": ""}
-        command = [sys.executable, "-m", "apex_gpu", *arguments]
+        command = [site / "bin/apex", *arguments]
         return subprocess.check_output(command, env=env, cwd=tmp_path, text=True)
 
     assert Path(apex("lib").strip()).resolve().is_relative_to(site)

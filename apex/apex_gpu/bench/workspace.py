@@ -15,7 +15,7 @@ import apex_gpu
 from apex_gpu.bench.worker_process import last_words
 from apex_gpu.contrast import check_baseline_is_plain
 from apex_gpu.errors import ApexError
-from apex_gpu.job.environment import original_environment
+from apex_gpu.job.startup import original_environment
 
 # Any other APEX variable would change every contender unseen. A variant sets them openly.
 KEPT_VARIABLES = ("APEX_DIR", "APEX_MIMALLOC", "APEX_SIM_")

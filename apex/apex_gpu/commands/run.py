@@ -52,12 +52,14 @@ def command(
 
     Paths accept %h (host), %r (rank) and %j (job).
     """
-    from apex_gpu.errors import say
-    from apex_gpu.job.control_plane import ControlPlane, Plan
-    from apex_gpu.job.environment import job_environment, original_environment, with_simulator
+    from apex_gpu.errors import ApexError, say
+    from apex_gpu.job.descriptors import release_inherited, reserve_standard_streams
+    from apex_gpu.job.environment import job_environment, with_simulator
     from apex_gpu.job.features import choose_features
     from apex_gpu.job.outputs import ReportFile, create_recording, expand_path
-    from apex_gpu.job.supervisor import Job, check_command, end_like_job, reserve_standard_streams
+    from apex_gpu.job.program import check_command
+    from apex_gpu.job.startup import original_environment
+    from apex_gpu.job.supervisor import Job, end_like_job
     from apex_gpu.ring.folder import Run
 
     if not cmd:
@@ -86,11 +88,20 @@ def command(
         say(f"cannot use {error.filename} ({error.strerror}): the job runs unwatched; set APEX_DIR")
         quiet = True
 
-    job = Job(cmd, env)
+    try:
+        job = Job(cmd, env)
+    except ApexError:
+        run.release()
+        raise
+    # Any output can fail, and then stderr must say so.
+    release_inherited(keep_stderr=not quiet or any([report_file, recording, metrics, wishes]))
     control_plane = None
     try:
+        # Only now, so that the job does not wait for the import.
+        from apex_gpu.job.control_plane import ControlPlane, Plan
+
         plan = Plan(run, simulate, quiet, report_file, recording, metrics, wishes)
-        control_plane = ControlPlane(plan)
+        control_plane = ControlPlane(plan, job)
     except OSError as error:
         say(f"cannot start the control plane ({error.strerror}): the job runs unwatched")
     status = job.wait()

@@ -12,6 +12,9 @@ from pathlib import Path
 
 from apex_gpu.compare.selection import STDERR, STDOUT
 from apex_gpu.errors import ApexError
+from apex_gpu.job.kill_on_exit import KillOnExit
+from apex_gpu.job.program import restore_dispositions
+from apex_gpu.job.startup import original_dispositions
 from apex_gpu.process_tree import ProcessTree
 
 GRACE_SECONDS = 10
@@ -28,6 +31,8 @@ class JobRun:
         self.status: int | None = None
         self._logs = [folder / STDOUT, folder / STDERR]
         self._ended = threading.Event()
+        self._kill_on_exit = KillOnExit()
+        self._dispositions = original_dispositions()
         with self._logs[0].open("wb") as stdout, self._logs[1].open("wb") as stderr:
             self._started = time.monotonic()
             try:
@@ -38,6 +43,7 @@ class JobRun:
                     stdout=stdout,
                     stderr=stderr,
                     start_new_session=True,
+                    preexec_fn=self._prepare_child,
                 )
             except OSError as error:
                 raise ApexError(f"{command[0]}: cannot start: {error.strerror}") from error
@@ -71,6 +77,10 @@ class JobRun:
         while self.is_running() and not self._ended.wait(pause):
             pause = min(LONGEST_PAUSE, 1.5 * pause)
 
+    def _prepare_child(self) -> None:
+        self._kill_on_exit.apply_to_this_child()
+        restore_dispositions(self._dispositions)
+
     def _signal(self, number: int) -> None:
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, number)
@@ -83,4 +93,5 @@ class JobRun:
         if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
             self.peak_bytes = max(self.peak_bytes, 1024 * usage.ru_maxrss)
         self.status = self._process.returncode = os.waitstatus_to_exitcode(status)
+        self._kill_on_exit.close()
         self._ended.set()

@@ -16,9 +16,10 @@ from apex_gpu.contrast import apex_run, check_baseline_is_plain, literal_path
 from apex_gpu.energy import TICK_SECONDS, EnergyMeter, EnergyUnavailable
 from apex_gpu.errors import ApexError
 from apex_gpu.gpus import GpuReader
-from apex_gpu.job.environment import job_environment, original_environment, with_simulator
+from apex_gpu.job.environment import job_environment, with_simulator
 from apex_gpu.job.features import choose_features
-from apex_gpu.job.supervisor import check_command
+from apex_gpu.job.program import check_command
+from apex_gpu.job.startup import dispositions_for_apex, original_environment
 from apex_gpu.render.report import report_json
 from apex_gpu.step_watch import StepWatch
 from apex_gpu.text import clipped
@@ -84,12 +85,12 @@ class Trials:
 
     def _to_the_end(self, trial: Trial, folder: Path) -> None:
         report = folder / "report.json"
-        command = self._job.command
+        command, env = self._job.command, self._job.env
         if trial.under_apex:
             options = [*self._job.options, "--quiet", "--report", literal_path(report)]
-            command = apex_run(command, options)
+            command, env = apex_run(command, options), env | dispositions_for_apex()
         before, started = self._energy_at_next_tick(), time.monotonic()
-        with JobRun(command, self._job.env, folder) as run:
+        with JobRun(command, env, folder) as run:
             run.wait()
         after, span = self._energy_at_next_tick(), time.monotonic() - started
         _check_success(run, trial, folder)
@@ -116,7 +117,7 @@ class Trials:
         with StepWatch() as watch:
             # A job that is stopped would never write what it has buffered.
             env = {"PYTHONUNBUFFERED": "1", **self._job.env, **watch.environment}
-            with JobRun(command, env, folder) as run:
+            with JobRun(command, env | dispositions_for_apex(), folder) as run:
                 steady = watch.wait(steps, run.is_running)
                 _check_success(run, trial, folder)
                 trial.was_stopped = run.is_running()

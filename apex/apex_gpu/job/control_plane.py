@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from apex_gpu.errors import ApexError, say
 from apex_gpu.governor.options import Wishes
 from apex_gpu.job.outputs import ReportFile
+from apex_gpu.job.supervisor import Job
 from apex_gpu.ring.folder import POLL_SECONDS, Run
 
 if TYPE_CHECKING:
@@ -37,15 +38,23 @@ class Plan:
 
 
 class ControlPlane:
-    """Inherits the supervisor's blocked signals, so it outlives Ctrl-C and writes the summary."""
+    """Writes the summary, and cleans up if the supervisor is killed.
 
-    def __init__(self, plan: Plan) -> None:
+    It inherits the supervisor's blocked signals and leaves its group, so it outlives the job.
+    """
+
+    def __init__(self, plan: Plan, job: Job) -> None:
         self._channel, theirs = socket.socketpair()
         self._pid = os.fork()
         if self._pid == 0:
             try:
+                os.setpgid(0, 0)
+                job.kill_on_exit.close()
                 self._channel.close()
                 _watch(plan, theirs)
+                if _is_closed(theirs):
+                    job.wait_for_death()
+                    plan.run.release()
             except Exception as error:
                 say(f"the control plane failed, which does not affect the job: {error!r}")
             finally:
@@ -71,6 +80,12 @@ class ControlPlane:
                 break
         with suppress(ChildProcessError):
             os.waitpid(self._pid, 0)
+
+
+def _is_closed(channel: socket.socket) -> bool:
+    poll = select.poll()
+    poll.register(channel, select.POLLHUP)
+    return bool(poll.poll(0))
 
 
 def _job_ends_within(seconds: float, channel: socket.socket) -> bool:

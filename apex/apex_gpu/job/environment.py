@@ -19,15 +19,8 @@ MIMALLOC_ADVICE = (
     "install it (Debian, Ubuntu: `apt install libmimalloc-dev`; Fedora, conda-forge: `mimalloc`) "
     "or set APEX_MIMALLOC to the library"
 )
-
-
-def original_environment() -> dict[str, str]:
-    """What this process was started with: Python adds LC_CTYPE to os.environ in the C locale."""
-    try:
-        entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
-    except OSError:
-        return dict(os.environ)
-    return {name: value for name, _, value in (each.partition("=") for each in entries) if name}
+# systemd means its sockets and its watchdog for the process that these name.
+PID_VARIABLES = ("LISTEN_PID", "WATCHDOG_PID")
 
 
 def find_mimalloc(env: Mapping[str, str]) -> str | None:
@@ -65,6 +58,12 @@ def job_environment(
     if "malloc" in features and env.get("APEX_OBSERVE") != "1":
         use_mimalloc(env)
     return env
+
+
+def with_own_pid(env: Mapping[str, str], supervisor_pid: int) -> dict[str, str]:
+    """For the job's process to call: what named the supervisor was meant for the job."""
+    names = [name for name in PID_VARIABLES if env.get(name) == str(supervisor_pid)]
+    return {**env, **dict.fromkeys(names, str(os.getpid()))}
 
 
 def preload(env: dict[str, str], library: str) -> None:

@@ -3,95 +3,102 @@
 The job stays in this process's group, so the terminal and pipelines treat it as they always do.
 """
 
-import errno
 import os
 import resource
-import shlex
-import shutil
 import signal
-import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from apex_gpu.errors import ApexError
+from apex_gpu.job.environment import with_own_pid
+from apex_gpu.job.kill_on_exit import KillOnExit
+from apex_gpu.job.program import cannot_start, execute, restore_dispositions
+from apex_gpu.job.startup import original_dispositions
 from apex_gpu.job.witness import Witness
 
 SENT_BY_KERNEL = 0x80
-UNCATCHABLE = {signal.SIGKILL, signal.SIGSTOP}
-FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
-# These reach the whole group, and stop it, when a background job touches the terminal.
-TERMINAL_ACCESS = {signal.SIGTTIN, signal.SIGTTOU}
-JOB_CONTROL = {signal.SIGTSTP, signal.SIGCONT}
-WATCHED = signal.valid_signals() - UNCATCHABLE - FAULTS - TERMINAL_ACCESS
+STOPS = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+JOB_CONTROL = STOPS | {signal.SIGCONT}
+# A real fault ends this process even though its signal is blocked.
+WATCHED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+ORDINARY = WATCHED - JOB_CONTROL - {signal.SIGCHLD}
+TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
+# The terminal sends these to the whole group.
+FROM_TERMINAL = JOB_CONTROL | {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH}
+DEATH_SECONDS, DEATH_POLL_SECONDS = 60, 0.01
 
 
-class NotExecutable(ApexError):
-    exit_code = 126
+class SignalState:
+    """Takes from this process what an exec would pass on, and a fork does not."""
 
+    def __init__(self) -> None:
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, WATCHED)
+        self._on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        self._dispositions = original_dispositions()
+        self._timers = {timer: signal.setitimer(timer, 0) for timer in TIMERS}
+        self._pending = []
+        # A stop before the exec would hold this process up, so those are passed on later.
+        while received := signal.sigtimedwait(ORDINARY, 0):
+            self._pending.append(received.si_signo)
 
-class NotFound(ApexError):
-    exit_code = 127
-
-
-def check_command(program: str, env: Mapping[str, str]) -> None:
-    if shutil.which(program, path=env.get("PATH")):
-        return
-    if os.sep in program and os.path.exists(program):
-        raise NotExecutable(f"{program}: not an executable file{_hint(program)}")
-    raise NotFound(f"{program}: command not found{_hint(program)}")
-
-
-def _hint(program: str) -> str:
-    if not os.path.isfile(program):
-        return "; leave out the quotes" if " " in program else ""
-    if program.endswith(".py"):
-        return f"; try `python {shlex.quote(program)}`"
-    return "" if os.sep in program else f"; try `{shlex.quote(f'./{program}')}`"
-
-
-def reserve_standard_streams() -> None:
-    """Keeps APEX's files off a closed descriptor 0, 1 or 2, which the job still finds closed."""
-    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(spare)
+    def restore_in_child(self) -> None:
+        restore_dispositions(self._dispositions)
+        signal.signal(signal.SIGCHLD, self._on_child)
+        for timer, setting in self._timers.items():
+            signal.setitimer(timer, *setting)
+        for number in self._pending:
+            os.kill(os.getpid(), number)
+        # SIG_SETMASK would also unblock the two signals that glibc hides.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, WATCHED - self._mask)
 
 
 class Job:
     def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
         self._command = command
-        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, WATCHED)
-        self._on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        self._is_stopped = self._was_asked_to_stop = False
+        self._is_stopped = False
+        self._requested_stop: int | None = None
         try:
-            self._process = self._spawn(command, env)
+            self.kill_on_exit = KillOnExit()
+            self.pid = self._spawn(env)
         except OSError as error:
-            kind = NotFound if error.errno == errno.ENOENT else NotExecutable
-            raise kind(f"{command[0]}: cannot start: {error.strerror}") from error
-        self.pid = self._process.pid
-        # Whoever is at the other end of a pipe must see the job close it.
-        nothing = os.open(os.devnull, os.O_RDWR)
-        os.dup2(nothing, 0)
-        os.dup2(nothing, 1)
+            raise cannot_start(command[0], error.errno) from error
 
-    def _spawn(self, command: Sequence[str], env: Mapping[str, str]) -> "subprocess.Popen[bytes]":
-        try:
-            return subprocess.Popen(command, env=env, close_fds=False, preexec_fn=self._restore)
-        except OSError as error:
-            if error.errno != errno.ENOEXEC:
-                raise
-            # A script with no #! line, which every shell runs.
-            return self._spawn(["/bin/sh", "-c", 'exec "$@"', "sh", *command], env)
+    def _spawn(self, env: Mapping[str, str]) -> int:
+        supervisor_pid, signals = os.getpid(), SignalState()
+        reader, writer = os.pipe()
+        if (pid := os.fork()) == 0:
+            try:
+                self.kill_on_exit.apply_to_this_child()
+                signals.restore_in_child()
+                execute(self._command, with_own_pid(env, supervisor_pid))
+            except OSError as error:
+                os.write(writer, str(error.errno).encode())
+            finally:
+                os._exit(127)
+        os.close(writer)
+        failure = os.read(reader, 16)
+        os.close(reader)
+        if failure:
+            os.waitpid(pid, 0)
+            raise OSError(int(failure), None)
+        return pid
 
-    def _restore(self) -> None:
-        signal.signal(signal.SIGCHLD, self._on_child)
-        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+    def wait_for_death(self) -> None:
+        """For others than its parent. Its files stay locked until its last thread ends."""
+        import psutil
+
+        deadline = time.monotonic() + DEATH_SECONDS
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            while process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
+                if time.monotonic() > deadline:
+                    return
+                time.sleep(DEATH_POLL_SECONDS)
 
     def wait(self) -> int:
         """Returns the job's exit status, or minus the signal that killed it."""
-        witness = Witness(self._command)
+        witness = Witness(self._command, ORDINARY)
         while True:
             received = signal.sigwaitinfo(WATCHED)
             if received.si_signo != signal.SIGCHLD:
@@ -99,9 +106,9 @@ class Job:
             elif (status := self._reap(witness)) is not None:
                 witness.dismiss()
                 return status
-            if self._is_stopped and self._was_asked_to_stop:
-                self._was_asked_to_stop = False
-                _take_default_action(signal.SIGTSTP)
+            if self._is_stopped and (stop := self._requested_stop):
+                self._requested_stop = None
+                _take_default_action(stop)
 
     def _reap(self, witness: Witness) -> int | None:
         # Any child, because as pid 1 this process inherits every orphan.
@@ -119,7 +126,7 @@ class Job:
     def _pass_on(self, received: signal.struct_siginfo, witness: Witness) -> None:
         number = received.si_signo
         if number in JOB_CONTROL:
-            self._was_asked_to_stop = number == signal.SIGTSTP
+            self._requested_stop = number if number in STOPS else None
         if not self._job_has_had(received, witness):
             with suppress(OSError):
                 os.kill(self.pid, number)
@@ -130,9 +137,9 @@ class Job:
             return True
         if os.getpgid(self.pid) != os.getpgrp():
             return False
-        if received.si_code == SENT_BY_KERNEL and number not in (signal.SIGHUP, signal.SIGALRM):
-            return True  # The terminal's keys and resizes go to the whole group.
-        # Stopping or continuing twice does no harm, and these two must not be held up.
+        if received.si_code == SENT_BY_KERNEL and number in FROM_TERMINAL:
+            return True
+        # Stopping or continuing twice does no harm, and these must not be held up.
         if number in JOB_CONTROL or not witness.also_received(number):
             return False
         # `timeout` signals its child and then the group; the job would have seen those as one.
@@ -141,11 +148,12 @@ class Job:
 
 
 def _take_default_action(number: int) -> None:
-    if number not in UNCATCHABLE:
+    blocked = WATCHED & {number}
+    if blocked:
         signal.signal(number, signal.SIG_DFL)
-    mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, blocked)
     os.kill(os.getpid(), number)
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
 
 
 def end_like_job(status: int) -> NoReturn:

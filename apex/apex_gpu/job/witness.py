@@ -1,52 +1,66 @@
 """Tells a signal sent to `apex run` alone from one that the job has had as well.
 
 The kernel does not say whether a signal was aimed at a process or at its whole group. So an idle
-shell stands beside the job, in its group and with its arguments: what kills the shell was sent to
+shell stands beside the job, in its group and with its arguments: what ends the shell was sent to
 the job too, be it by `kill -- -PGID`, Slurm, systemd or `pkill -f`.
 """
 
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
 
 # Long enough for a scheduler that signals a job's processes one by one.
 SENDER_SECONDS = 0.02
 MEMORY_SECONDS = 0.5
-# It must leave no core file.
-SCRIPT = "trap '' QUIT ABRT XCPU; read line"
+# Left to themselves, these would leave a core file, or not end the shell.
+TRAPPED = "QUIT ILL TRAP ABRT BUS FPE SEGV XCPU XFSZ SYS URG WINCH"
+SCRIPT = 'for n in {}; do trap "exit $n" $n; done; read line; exit 0'.format(
+    " ".join(str(int(signal.Signals[f"SIG{name}"])) for name in TRAPPED.split())
+)
 
 
 class Witness:
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], signals: Set[int]) -> None:
+        self._signals = signals
         self._arguments = ["sh", "-c", SCRIPT, "signal-witness", *command]
         self._start()
 
     def _start(self) -> None:
         self.pid: int | None = None
         self._last_death, self._remembered_until = 0, 0.0
-        reader, self._lifeline = os.pipe()
-        actions = [(os.POSIX_SPAWN_DUP2, reader, 0)]
+        # An error that ended the supervisor would end the job.
         with suppress(OSError):
-            self.pid = os.posix_spawn(
+            self.pid, self._lifeline = self._spawn()
+
+    def _spawn(self) -> tuple[int, int]:
+        """Returns its pid, and the descriptor whose closing ends it."""
+        reader, writer = os.pipe()
+        try:
+            pid = os.posix_spawn(
                 "/bin/sh",
                 self._arguments,
                 {},
-                file_actions=actions,
+                file_actions=[(os.POSIX_SPAWN_DUP2, reader, 0), (os.POSIX_SPAWN_CLOSE, 2)],
                 # Stopped before its exec, it would hold this process up for good.
                 setsigmask=(signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU),
-                setsigdef=(signal.SIGHUP, signal.SIGINT),
+                setsigdef=self._signals,
             )
-        os.close(reader)
+        except OSError:
+            os.close(writer)
+            raise
+        finally:
+            os.close(reader)
+        return pid, writer
 
     def dismiss(self) -> int | None:
-        """Ends the shell. Returns the signal that it died of, if one came first."""
-        os.close(self._lifeline)
+        """Ends the shell. Returns the signal that ended it, if one came first."""
         if self.pid is None:
             return None
+        os.close(self._lifeline)
         os.kill(self.pid, signal.SIGCONT)
-        return os.WTERMSIG(os.waitpid(self.pid, 0)[1])
+        return _ending_signal(os.waitpid(self.pid, 0)[1])
 
     def also_received(self, number: int) -> bool:
         came_first = self._last_death == number and time.monotonic() < self._remembered_until
@@ -59,5 +73,9 @@ class Witness:
         """For when the shell was found dead: the same signal may be on its way here."""
         os.close(self._lifeline)
         self._start()
-        self._last_death = os.WTERMSIG(status)
+        self._last_death = _ending_signal(status)
         self._remembered_until = time.monotonic() + MEMORY_SECONDS
+
+
+def _ending_signal(status: int) -> int:
+    return abs(os.waitstatus_to_exitcode(status))

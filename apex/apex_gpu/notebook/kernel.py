@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from apex_gpu.errors import ApexError
-from apex_gpu.job.environment import job_environment, original_environment, with_simulator
+from apex_gpu.job.environment import job_environment, with_simulator
 from apex_gpu.job.features import choose_features
-from apex_gpu.job.supervisor import check_command
+from apex_gpu.job.program import cannot_start, check_command, execute, restore_dispositions
+from apex_gpu.job.startup import original_dispositions, original_environment
 from apex_gpu.own_python import apex_command
 
 # Jupyter's own rule lets ".." through.
@@ -79,4 +80,8 @@ def install(
 def start(command: Sequence[str], settings: Settings) -> NoReturn:
     env = settings.environment()
     check_command(command[0], env)
-    os.execvpe(command[0], list(command), env)
+    restore_dispositions(original_dispositions())
+    try:
+        execute(command, env)
+    except OSError as error:
+        raise cannot_start(command[0], error.errno) from error

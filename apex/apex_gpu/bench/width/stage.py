@@ -14,7 +14,8 @@ import numpy as np
 from apex_gpu.bench.worker_process import last_words
 from apex_gpu.errors import ApexError
 from apex_gpu.events import Update
-from apex_gpu.job.environment import original_environment, with_simulator
+from apex_gpu.job.environment import with_simulator
+from apex_gpu.job.startup import original_environment
 from apex_gpu.own_python import apex_command
 from apex_gpu.recording import RECORDING_SUFFIX
 from apex_gpu.recording.writer import Recorder
