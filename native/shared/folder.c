@@ -78,7 +78,9 @@ static int is_dead(int folder, const char *name) {
     if (strcmp(suffix, ".ask") == 0 || strcmp(suffix, ".answer") == 0 ||
         strcmp(suffix, ".schedule") == 0)
         return has_lost_its_segment(folder, name);
-    if (strcmp(suffix, ".apex") != 0 || is_in_use(folder, name, 0))
+    /* A process that can have no segment leaves `<run>-<pid>-<id>.<errno>.unwatched` instead. */
+    if ((strcmp(suffix, ".apex") != 0 && strcmp(suffix, ".unwatched") != 0) ||
+        is_in_use(folder, name, 0))
         return 0;
     char run[NAME_MAX + sizeof ".run"];
     (void)snprintf(run, sizeof run, "%.*s.run", (int)strcspn(name, "-"), name);

@@ -26,6 +26,9 @@ class FaultsBuild(Build):
     def job_with_asan(self):
         return self._compile("asan", ["-fsanitize=address", *JOB], [DRIVER])
 
+    def broken_mremap(self):
+        return self._compile("libmremap.so", ["-shared", HERE / "broken_mremap.c"])
+
     def interposer(self):
         return self._compile("libinterposer.so", ["-shared", HERE / "interposer.c"])
 

@@ -24,6 +24,11 @@ def test_a_full_runtime_folder(start):
     assert "shared memory is full" in job.finish().stderr
 
 
+def test_publishing_needs_no_working_mremap(start, build):
+    job = start("works", LD_PRELOAD=str(build.broken_mremap()))
+    assert job.finish().report["launches"] == ONCE
+
+
 @pytest.mark.parametrize(
     ("setup", "fault"),
     [

@@ -6,7 +6,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -26,68 +25,120 @@ enum { SEGMENTS_TO_LEAVE_ROOM_FOR = 12 };
 enum { SEGMENT_BYTES = sizeof(struct apex_segment) };
 
 char segment_space[SEGMENT_BYTES + 2 * SEGMENT_ALIGNMENT];
-static char published_path[PATH_MAX + NAME_MAX];
+/* The segment's file or, failing that, the marker. */
+static char own_path[PATH_MAX + NAME_MAX];
+static bool is_published;
 
-const char *segment_path(void) { return published_path; }
+const char *segment_path(void) { return is_published ? own_path : ""; }
 
-bool segment_has_room(int file, size_t bytes) {
+/* This and the other steps of publishing return an errno value, or 0. */
+static int check_room(int file, size_t bytes) {
     struct statvfs disk;
     struct rlimit file_size;
     /* Going past the file size limit would raise SIGXFSZ. */
     if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && file_size.rlim_cur < bytes)
-        return false;
-    return fstatvfs(file, &disk) == 0 &&
-           (!disk.f_blocks || excess(disk.f_bavail * disk.f_frsize, bytes) / SEGMENT_BYTES >=
-                                  SEGMENTS_TO_LEAVE_ROOM_FOR);
+        return EFBIG;
+    if (fstatvfs(file, &disk) != 0)
+        return errno;
+    uint64_t segments_left = excess(disk.f_bavail * disk.f_frsize, bytes) / SEGMENT_BYTES;
+    return disk.f_blocks && segments_left < SEGMENTS_TO_LEAVE_ROOM_FOR ? ENOSPC : 0;
+}
+
+bool segment_has_room(int file, size_t bytes) { return check_room(file, bytes) == 0; }
+
+/* A raw call, as signal handlers make it and mmap is often interposed. */
+static bool map_segment(long flags, long file) {
+    return syscall(SYS_mmap, segment, (size_t)SEGMENT_BYTES, (long)(PROT_READ | PROT_WRITE),
+                   flags | MAP_FIXED, file, 0L) != -1;
 }
 
 /* Replacing a mapping of the same size can fail only for lack of kernel memory, and then leaves
- * the old one in place. A raw call, as signal handlers make it and mmap is often interposed. */
-static bool map_privately(void) {
-    return syscall(SYS_mmap, segment, (size_t)SEGMENT_BYTES, (long)(PROT_READ | PROT_WRITE),
-                   (long)(MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED), -1L, 0L) != -1;
-}
+ * the old one in place. */
+static bool map_privately(void) { return map_segment(MAP_PRIVATE | MAP_ANONYMOUS, -1); }
 
 /* The file was cut short, so the process runs on without it. */
 static bool leave_file(const void *fault) {
     return (uintptr_t)fault - (uintptr_t)segment < SEGMENT_BYTES && map_privately();
 }
 
-/* The mapping keeps the lock, so the program may close every descriptor. */
-static bool map_file(int file) {
-    if (flock(file, LOCK_EX | LOCK_NB) != 0 || posix_fallocate(file, 0, SEGMENT_BYTES) != 0)
-        return false;
-    char *shared =
-        mmap(NULL, SEGMENT_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
-    if (shared == MAP_FAILED)
-        return false;
-    guard_start(leave_file);
-    lock();
-    memcpy(shared, segment, offsetof(struct apex_segment, names));
-    bool is_mapped = mremap(shared, SEGMENT_BYTES, SEGMENT_BYTES, MREMAP_MAYMOVE | MREMAP_FIXED,
-                            segment) != MAP_FAILED;
-    if (!is_mapped) {
-        munmap(shared, SEGMENT_BYTES);
-        map_privately();
-    }
-    unlock();
-    return is_mapped;
+/* Raw calls, as pwrite and pread could cancel the thread while it holds the lock. */
+static int move_into(long file) {
+    const long written = offsetof(struct apex_segment, names);
+    long count = syscall(SYS_pwrite64, file, segment, written, 0L);
+    if (count != written)
+        return count < 0 ? errno : ENOSPC;
+    if (map_segment(MAP_SHARED | MAP_POPULATE, file))
+        return 0;
+    int error = errno;
+    /* A file system that refuses the mapping may have removed the old one. */
+    map_privately();
+    syscall(SYS_pread64, file, segment, written, 0L);
+    return error;
 }
 
-static void publish_in(int folder) {
-    char partial[NAME_MAX], name[NAME_MAX], folder_path[PATH_MAX];
-    const struct apex_identity *identity = &segment->identity;
-    (void)snprintf(partial, sizeof partial, "%016" PRIx64 ".new", identity->id);
-    (void)snprintf(name, sizeof name, "%s-%d-%016" PRIx64 ".apex",
-                   *options()->run ? options()->run : "0", identity->pid, identity->id);
+static int map_file(int file) {
+    int error = posix_fallocate(file, 0, SEGMENT_BYTES);
+    if (error)
+        return error;
+    guard_start(leave_file);
+    lock();
+    error = move_into(file);
+    unlock();
+    return error;
+}
+
+static void make_name(char name[NAME_MAX], const char *suffix) {
+    (void)snprintf(name, NAME_MAX, "%s-%d-%016" PRIx64 "%s", *options()->run ? options()->run : "0",
+                   segment->identity.pid, segment->identity.id, suffix);
+}
+
+static void remember_path(const char *name) {
+    char folder[PATH_MAX];
+    if (apex_folder_path(folder, sizeof folder) == 0)
+        (void)snprintf(own_path, sizeof own_path, "%s/%s", folder, name);
+}
+
+/* `map` maps the file, which keeps the lock, so the program may close every descriptor. */
+static int create_file(int folder, const char *name, int (*map)(int file)) {
+    char partial[NAME_MAX];
+    (void)snprintf(partial, sizeof partial, "%016" PRIx64 ".new", segment->identity.id);
     int file = openat(folder, partial, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (file < 0)
-        return;
-    if (!map_file(file) || renameat(folder, partial, folder, name) != 0)
+        return errno;
+    int error = flock(file, LOCK_EX | LOCK_NB) != 0 ? errno : map(file);
+    if (!error && renameat(folder, partial, folder, name) != 0)
+        error = errno;
+    if (error)
         unlinkat(folder, partial, 0);
-    else if (apex_folder_path(folder_path, sizeof folder_path) == 0)
-        (void)snprintf(published_path, sizeof published_path, "%s/%s", folder_path, name);
+    else
+        remember_path(name);
     close(file);
+    return error;
+}
+
+static int publish_in(int folder) {
+    char name[NAME_MAX];
+    make_name(name, ".apex");
+    int error = check_room(folder, SEGMENT_BYTES);
+    return error ? error : create_file(folder, name, map_file);
+}
+
+/* A child that inherited the mapping would keep the lock after this process has ended. */
+static int map_marker(int file) {
+    void *page = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, file, 0);
+    return page == MAP_FAILED || madvise(page, 1, MADV_DONTFORK) != 0 ? errno : 0;
+}
+
+/* An empty file, which takes no room, tells readers that this process is missing, and why. */
+static void leave_marker(int folder, int error) {
+    char suffix[sizeof ".-2147483648.unwatched"], name[NAME_MAX];
+    (void)snprintf(suffix, sizeof suffix, ".%d.unwatched", error);
+    make_name(name, suffix);
+    if (create_file(folder, name, map_marker) == 0)
+        return;
+    /* This needs no descriptor. Without the lock, the process counts as one that has ended. */
+    if (syscall(SYS_mknodat, (long)folder, name, (long)(S_IFREG | S_IRUSR | S_IWUSR), 0L) == 0)
+        remember_path(name);
 }
 
 void segment_publish(void) {
@@ -96,17 +147,19 @@ void segment_publish(void) {
     if (folder < 0)
         return;
     apex_folder_clean(folder);
-    if (segment_has_room(folder, SEGMENT_BYTES))
-        publish_in(folder);
+    int error = publish_in(folder);
+    is_published = !error;
+    if (error)
+        leave_marker(folder, error);
     close(folder);
 }
 
 COLD uint64_t segment_wake_readers(uint64_t now) {
     static uint64_t last_call;
     uint64_t pause = ticks_in_microseconds(APEX_PAUSE_MILLISECONDS * UINT64_C(1000));
-    if (excess(now, last_call) > pause && *published_path) {
+    if (excess(now, last_call) > pause && is_published) {
         int saved_errno = errno;
-        utimensat(AT_FDCWD, published_path, NULL, AT_SYMLINK_NOFOLLOW);
+        utimensat(AT_FDCWD, own_path, NULL, AT_SYMLINK_NOFOLLOW);
         errno = saved_errno;
     }
     segment->counters.last_call_ticks = last_call = now;
@@ -114,12 +167,13 @@ COLD uint64_t segment_wake_readers(uint64_t now) {
 }
 
 void segment_at_exit(void) {
-    if (*published_path && !*options()->run)
-        unlink(published_path);
+    if (*own_path && !*options()->run)
+        unlink(own_path);
 }
 
 void segment_after_fork(void) {
-    *published_path = 0;
+    *own_path = 0;
+    is_published = false;
     map_privately();
     guard_after_fork();
 }
