@@ -17,7 +17,7 @@ struct card {
     uint64_t acts_at;
     uint64_t busy_ns, busy_nanojoules; /* the energy above idle power, up to that busy time */
     unsigned setter_calls;
-    bool hot;
+    bool hot, is_locked;
 };
 
 void cards_open(void);

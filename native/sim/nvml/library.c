@@ -5,7 +5,7 @@
 
 #include "nvml_call.h"
 
-static struct nvmlDevice_st devices[MAX_DEVICES];
+static struct nvmlDevice_st devices[MAX_DEVICES][WHOLE_CARD + 1];
 static atomic_int users;
 
 nvmlReturn_t nvml_refusal(const char *function, bool arguments_valid) {
@@ -14,11 +14,21 @@ nvmlReturn_t nvml_refusal(const char *function, bool arguments_valid) {
     return arguments_valid ? (nvmlReturn_t)injected_failure(function) : NVML_ERROR_INVALID_ARGUMENT;
 }
 
-bool is_device(nvmlDevice_t device) {
+static bool exists(unsigned instance) {
+    return instance == WHOLE_CARD ||
+           (scenario.mig && (instance == IDLE_INSTANCE || instance == CUDA_INSTANCE));
+}
+
+bool is_device_or_instance(nvmlDevice_t device) {
     for (int card = 0; card < settings.device_count; card++)
-        if (device == &devices[card])
-            return true;
+        for (unsigned instance = 0; instance <= WHOLE_CARD; instance++)
+            if (device == &devices[card][instance])
+                return exists(instance);
     return false;
+}
+
+bool is_device(nvmlDevice_t device) {
+    return is_device_or_instance(device) && device->instance == WHOLE_CARD;
 }
 
 nvmlReturn_t write_text(char *buffer, unsigned size, const char *text) {
@@ -32,8 +42,9 @@ static void find_cards(void) {
     board_open();
     cards_open();
     for (unsigned card = 0; card < MAX_DEVICES; card++) {
-        devices[card].card = card;
-        read_sensors(&devices[card]);
+        for (unsigned instance = 0; instance <= WHOLE_CARD; instance++)
+            devices[card][instance] = (struct nvmlDevice_st){.card = card, .instance = instance};
+        read_sensors(&devices[card][WHOLE_CARD]);
     }
 }
 
@@ -99,14 +110,32 @@ nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
     ENTER(device && index < (unsigned)settings.device_count);
-    *device = &devices[index];
+    *device = &devices[index][WHOLE_CARD];
     return NVML_SUCCESS;
 }
 
-static void format_uuid(int card, char text[NVML_DEVICE_UUID_BUFFER_SIZE]) {
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *count) {
+    ENTER(is_device(device) && count);
+    *count = scenario.mig ? MAX_INSTANCES : 0;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned index,
+                                                 nvmlDevice_t *instance) {
+    ENTER(is_device(device) && index < MAX_INSTANCES && instance);
+    if (!exists(index))
+        return scenario.mig ? NVML_ERROR_NOT_FOUND : NVML_ERROR_NOT_SUPPORTED;
+    *instance = &devices[device->card][index];
+    return NVML_SUCCESS;
+}
+
+/* In MIG mode the UUID that CUDA gives is its instance's, so the card has another. */
+static void format_uuid(nvmlDevice_t device, char text[NVML_DEVICE_UUID_BUFFER_SIZE]) {
     unsigned char uuid[UUID_BYTES];
-    card_uuid(card, uuid);
-    text = stpcpy(text, "GPU");
+    card_uuid((int)device->card, uuid);
+    if (scenario.mig && device->instance != CUDA_INSTANCE)
+        uuid[0] = (unsigned char)device->instance;
+    text = stpcpy(text, device->instance == WHOLE_CARD ? "GPU" : "MIG");
     for (int i = 0; i < UUID_BYTES; i++) {
         bool starts_group = i == 0 || (i >= 4 && i <= 10 && i % 2 == 0);
         text += sprintf(text, starts_group ? "-%02x" : "%02x", uuid[i]);
@@ -114,21 +143,22 @@ static void format_uuid(int card, char text[NVML_DEVICE_UUID_BUFFER_SIZE]) {
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned size) {
-    ENTER(is_device(device) && uuid);
+    ENTER(is_device_or_instance(device) && uuid);
     char text[NVML_DEVICE_UUID_BUFFER_SIZE];
-    format_uuid((int)device->card, text);
+    format_uuid(device, text);
     return write_text(uuid, size, text);
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
     ENTER(uuid && device);
-    for (int card = 0; card < settings.device_count; card++) {
-        char text[NVML_DEVICE_UUID_BUFFER_SIZE];
-        format_uuid(card, text);
-        if (strcmp(text, uuid) == 0) {
-            *device = &devices[card];
-            return NVML_SUCCESS;
+    for (int card = 0; card < settings.device_count; card++)
+        for (unsigned instance = 0; instance <= WHOLE_CARD; instance++) {
+            char text[NVML_DEVICE_UUID_BUFFER_SIZE];
+            format_uuid(&devices[card][instance], text);
+            if (exists(instance) && strcmp(text, uuid) == 0) {
+                *device = &devices[card][instance];
+                return NVML_SUCCESS;
+            }
         }
-    }
     return NVML_ERROR_NOT_FOUND;
 }

@@ -15,13 +15,17 @@ struct sensors {
     unsigned milliwatts, busy_percent, celsius;
 };
 
+/* In MIG mode a card has an idle instance and the one that CUDA uses, with a gap between them. */
+enum { IDLE_INSTANCE = 0, CUDA_INSTANCE = 2, MAX_INSTANCES = 7, WHOLE_CARD = MAX_INSTANCES };
+
 struct nvmlDevice_st {
-    unsigned card;
+    unsigned card, instance;
     struct sensors sensors;
 };
 
 nvmlReturn_t nvml_refusal(const char *function, bool arguments_valid);
 bool is_device(nvmlDevice_t device);
+bool is_device_or_instance(nvmlDevice_t device);
 nvmlReturn_t write_text(char *buffer, unsigned size, const char *text);
 struct sensors read_sensors(nvmlDevice_t device);
 

@@ -4,7 +4,7 @@
 
 #include "nvml_call.h"
 
-enum { ENERGY_READ_MICROSECONDS = 3300 };
+enum { ENERGY_READ_MICROSECONDS = 3300, FIRST_VERSION_WITHOUT_USER_CLOCKS = 13000 };
 
 #define GETTER(name, pointer_type, value)                                                          \
     nvmlReturn_t name(nvmlDevice_t device, pointer_type result) {                                  \
@@ -13,8 +13,7 @@ enum { ENERGY_READ_MICROSECONDS = 3300 };
         return NVML_SUCCESS;                                                                       \
     }
 
-static unsigned long long clock_reasons(nvmlDevice_t device) {
-    struct card card = card_read(device->card);
+static unsigned long long limiting_reason(nvmlDevice_t device, struct card card) {
     if (card.hot)
         return nvmlClocksEventReasonSwThermalSlowdown;
     if (!read_sensors(device).busy_percent)
@@ -23,29 +22,35 @@ static unsigned long long clock_reasons(nvmlDevice_t device) {
                                                          : nvmlClocksEventReasonNone;
 }
 
+static unsigned long long clock_reasons(nvmlDevice_t device) {
+    struct card card = card_read(device->card);
+    bool shows_lock = card.is_locked && settings.driver_version < FIRST_VERSION_WITHOUT_USER_CLOCKS;
+    return limiting_reason(device, card) |
+           (shows_lock ? nvmlClocksEventReasonApplicationsClocksSetting : 0);
+}
+
 static uint64_t read_energy(nvmlDevice_t device) {
     if (settings.costs)
         usleep(ENERGY_READ_MICROSECONDS);
     return read_sensors(device).millijoules;
 }
 
-static nvmlUtilization_t utilization(nvmlDevice_t device) {
-    return (nvmlUtilization_t){.gpu = read_sensors(device).busy_percent};
-}
-
 static const struct board_process *user_of(nvmlDevice_t device, size_t slot) {
     const struct board_process *process = &board_open()->processes[slot];
-    return process->contexts[device->card] > 0 && board_slot_is_live(slot) ? process : NULL;
+    bool has_context = device->instance != IDLE_INSTANCE && process->contexts[device->card] > 0;
+    return has_context && board_slot_is_live(slot) ? process : NULL;
 }
 
-static nvmlMemory_t memory(nvmlDevice_t device) {
+static nvmlMemory_v2_t memory(nvmlDevice_t device) {
     uint64_t used = 0;
     for (size_t slot = 0; slot < BOARD_PROCESSES; slot++) {
         const struct board_process *process = user_of(device, slot);
         used += process ? process->memory[device->card] : 0;
     }
     used = used < settings.memory_bytes ? used : settings.memory_bytes;
-    return (nvmlMemory_t){settings.memory_bytes, settings.memory_bytes - used, used};
+    uint64_t usable = settings.memory_bytes * (scenario.mig && is_device(device) ? 2 : 1);
+    return (nvmlMemory_v2_t){nvmlMemory_v2, usable + scenario.reserved_bytes,
+                             scenario.reserved_bytes, usable - used, used};
 }
 
 GETTER(nvmlDeviceGetIndex, unsigned *, device->card)
@@ -54,15 +59,21 @@ GETTER(nvmlDeviceGetPowerManagementLimit, unsigned *, card_read(device->card).as
 GETTER(nvmlDeviceGetPowerManagementDefaultLimit, unsigned *, MAX_LIMIT_MILLIWATTS)
 GETTER(nvmlDeviceGetEnforcedPowerLimit, unsigned *, card_read(device->card).acting.milliwatts)
 GETTER(nvmlDeviceGetTotalEnergyConsumption, unsigned long long *, read_energy(device))
-GETTER(nvmlDeviceGetUtilizationRates, nvmlUtilization_t *, utilization(device))
-GETTER(nvmlDeviceGetMemoryInfo, nvmlMemory_t *, memory(device))
 GETTER(nvmlDeviceGetPerformanceState, nvmlPstates_t *, NVML_PSTATE_0)
 GETTER(nvmlDeviceGetCurrentClocksEventReasons, unsigned long long *, clock_reasons(device))
 GETTER(nvmlDeviceGetCurrentClocksThrottleReasons, unsigned long long *, clock_reasons(device))
 
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
+    ENTER(is_device(device) && rates);
+    if (scenario.mig)
+        return NVML_ERROR_NOT_SUPPORTED;
+    *rates = (nvmlUtilization_t){.gpu = read_sensors(device).busy_percent};
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned size) {
-    ENTER(is_device(device) && name);
-    return write_text(name, size, DEVICE_NAME);
+    ENTER(is_device_or_instance(device) && name);
+    return write_text(name, size, scenario.name);
 }
 
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *info) {
@@ -120,18 +131,24 @@ nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t device, nvmlTemperature_t *r
     return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *info) {
+    ENTER(is_device_or_instance(device) && info);
+    nvmlMemory_v2_t now = memory(device);
+    *info = (nvmlMemory_t){now.total, now.free, now.used + now.reserved};
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *info) {
-    ENTER(is_device(device) && info);
+    ENTER(is_device_or_instance(device) && info);
     if (info->version != nvmlMemory_v2)
         return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
-    nvmlMemory_t now = memory(device);
-    *info = (nvmlMemory_v2_t){info->version, now.total, 0, now.free, now.used};
+    *info = memory(device);
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
                                                      nvmlProcessInfo_t *processes) {
-    ENTER(is_device(device) && count && (processes || !*count));
+    ENTER(is_device_or_instance(device) && count && (processes || !*count));
     unsigned capacity = *count;
     *count = 0;
     for (size_t slot = 0; slot < BOARD_PROCESSES; slot++) {

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "board.h"
+
 /* Made up, in the shape of measured curves: energy falls, then rises again. */
 #define DEFAULT_CURVE "100:1:1,90:1.01:0.94,80:1.04:0.88,70:1.1:0.84,50:1.5:0.9,15:5:1.6"
 
@@ -38,7 +40,10 @@ static bool read_curve(const char *text) {
 
 __attribute__((constructor(102))) static void read_scenario(void) {
     int saved_errno = errno;
+    const char *name = getenv("APEX_SIM_NVML_NAME");
     scenario = (struct scenario){
+        .name = name && *name ? name : DEVICE_NAME,
+        .reserved_bytes = read_number("APEX_SIM_RESERVED_MB", 0, 0, INT32_MAX) << 20,
         .permitted = read_number("APEX_SIM_PERMITTED", 1, 0, 1),
         .clock_locks = read_number("APEX_SIM_CLOCK_LOCKS", 1, 0, 1),
         .mig = read_number("APEX_SIM_MIG", 0, 0, 1),

@@ -7,7 +7,8 @@
 struct scenario {
     bool permitted, clock_locks, mig;
     unsigned pid_offset;
-    uint64_t switch_ns;
+    uint64_t switch_ns, reserved_bytes;
+    const char *name;
     double noise;
 };
 
