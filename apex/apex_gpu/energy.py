@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import pynvml
 
+from apex_gpu.nvml import start_nvml
+
 # How often the counter moves on data-centre GPUs. Shorter spans cannot be measured.
 TICK_SECONDS = 0.1
 
@@ -34,7 +36,7 @@ class EnergyMeter:
     def __init__(self, uuids: Iterable[str] | None = None) -> None:
         """Takes UUIDs as NVML writes them (`GPU-...`), or None for every GPU."""
         with _nvml_errors():
-            pynvml.nvmlInit()
+            start_nvml(simulate=False)
             if uuids is None:
                 indices = range(pynvml.nvmlDeviceGetCount())
                 self._devices = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in indices]

@@ -95,8 +95,9 @@ def run(steps: int, rounds: int = 1) -> dict[str, Any]:
 
     check(driver.cuMemcpyDtoH(ctypes.addressof(values), memory, ctypes.sizeof(values)))
     check(driver.cuMemFree(memory))
+    name = check(driver.cuDeviceGetName(256, device)).partition(b"\0")[0]
     return {
-        "device": check(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
+        "device": name.decode(errors="replace"),
         "simulated": hasattr(ctypes.CDLL(DRIVER), "apexSimulator"),
         "driver_version": check(driver.cuDriverGetVersion()),
         "launches": rounds * steps * len(STEP),

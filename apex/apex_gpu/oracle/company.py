@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 from enum import IntEnum
-from typing import Any
 
 import pynvml
 
 from apex_gpu._reader import lib
+from apex_gpu.nvml import memory_info
 
 # More than this in use that no listed process owns may be another container's.
 UNOWNED_BYTES = 256 << 20
@@ -25,9 +25,9 @@ def company_on(uuid: str) -> Company:
     """
     try:
         handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
-        before = _used_bytes(handle)
+        before = memory_info(handle).used
         processes = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
-        used = min(before, _used_bytes(handle))
+        used = min(before, memory_info(handle).used)
     except pynvml.NVMLError:
         return Company.UNKNOWN
     pids = {process.pid for process in processes}
@@ -38,8 +38,3 @@ def company_on(uuid: str) -> Company:
         return Company.OTHERS
     owned = processes[0].usedGpuMemory if processes else None
     return Company.UNKNOWN if owned is None or used - owned > UNOWNED_BYTES else Company.NONE
-
-
-def _used_bytes(handle: Any) -> int:
-    # The first version counts the driver's own reserve as used.
-    return int(pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2).used)
