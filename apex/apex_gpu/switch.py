@@ -1,11 +1,11 @@
 """Finds the processes that `apex off` means."""
 
-import os
 from contextlib import suppress
 
 from apex_gpu.errors import ApexError
 from apex_gpu.process_tree import ProcessTree
 from apex_gpu.ring.folder import users_segment_paths
+from apex_gpu.ring.pids import own_pid_namespace
 from apex_gpu.ring.segment import Segment, SegmentError
 
 
@@ -18,11 +18,15 @@ def live_segments() -> list[Segment]:
 
 
 def select_by_pid(segments: list[Segment], pid: int) -> list[Segment]:
-    """Failing a match here, takes `pid` as `apex status` shows it for a process in a container."""
+    """Failing a match here, takes `pid` as that of a process in a namespace out of sight."""
     family = {pid, *(process.pid for process in ProcessTree(pid).processes)}
-    namespace = os.stat("/proc/self/ns/pid").st_ino
-    local = [each for each in segments if each.identity.pid_namespace == namespace]
-    if chosen := [each for each in local if each.identity.pid in family]:
+    namespace = own_pid_namespace()
+    visible = [
+        each
+        for each in segments
+        if each.identity.pid_namespace == namespace or each.identity.inner_pid
+    ]
+    if chosen := [each for each in visible if each.identity.pid in family]:
         return chosen
     chosen = [each for each in segments if each.identity.pid == pid]
     if len(chosen) > 1:

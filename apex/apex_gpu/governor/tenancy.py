@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
+from apex_gpu.ring.pids import is_process, own_pid_namespace
 from apex_gpu.ring.state import Identity
 
 # PROC_PID_INIT_INO in the kernel's headers.
@@ -11,23 +11,12 @@ HOST_PID_NAMESPACE = 0xEFFFFFFC
 
 
 def is_in_container() -> bool:
-    return os.stat("/proc/self/ns/pid").st_ino != HOST_PID_NAMESPACE
+    return own_pid_namespace() != HOST_PID_NAMESPACE
 
 
 def _is_process(pid: int, who: Identity) -> bool:
     """`who.uid` is the owner of the segment's file, which no user can forge."""
-    try:
-        # Bytes, as the process's name is in there.
-        lines = Path(f"/proc/{pid}/status").read_bytes().split(b"\n")
-        fields = {name: rest.split() for name, _, rest in (each.partition(b":") for each in lines)}
-        inner_pid = int(fields[b"NSpid"][-1]) if b"NSpid" in fields else pid
-        return (
-            inner_pid == who.pid
-            and int(fields[b"Uid"][1]) == who.uid
-            and os.stat(f"/proc/{pid}/ns/pid").st_ino == who.pid_namespace
-        )
-    except OSError:
-        return False
+    return is_process(pid, who.inner_pid or who.pid, who.pid_namespace, who.uid)
 
 
 def has_strangers(

@@ -13,6 +13,7 @@ import numpy as np
 
 from apex_gpu._reader import ffi, lib
 from apex_gpu.ring.layout import BUCKET_TICKS, RECORD, SEGMENT, Records
+from apex_gpu.ring.pids import outer_pid, outer_thread_ids
 from apex_gpu.ring.state import Call, Feature, Identity, State
 from apex_gpu.ring.vocabulary import FEATURES, REASONS, reason_name
 
@@ -69,6 +70,7 @@ class Segment:
             except ValueError as error:
                 raise SegmentError(str(error)) from error
             self._opened = opened.pop_all()
+        self._outer_tids: dict[int, int] = {}
         self._cursor = ffi.new("uint64_t *")
         self._dropped = ffi.new("uint64_t *")
         self._name_bytes_left: int = lib.APEX_NAME_BYTES
@@ -198,12 +200,16 @@ class Segment:
         return self._opened.enter_context(FileIO(open_own(self.path, os.O_WRONLY), "w"))
 
     def _read_identity(self) -> Identity:
-        raw = self._read("identity")
+        raw, uid = self._read("identity"), os.fstat(self._file.fileno()).st_uid
+        pid, namespace = int(raw["pid"]), int(raw["pid_namespace"])
+        # Once it has ended, another process may have both its pid and its namespace's number.
+        outer = outer_pid(pid, namespace, uid) if self.is_alive() else None
         return Identity(
             id=f"{int(raw['id']):016x}",
-            pid=int(raw["pid"]),
-            pid_namespace=int(raw["pid_namespace"]),
-            uid=os.fstat(self._file.fileno()).st_uid,
+            pid=outer or pid,
+            inner_pid=pid if outer else None,
+            pid_namespace=namespace,
+            uid=uid,
             program=_text(raw["program"]),
             host=_text(raw["host"]),
             job=_text(raw["job"]),
@@ -229,8 +235,14 @@ class Segment:
     def _calls(self, now: int) -> list[Call]:
         threads = self._read("threads")
         busy = threads[(threads["tid"] != 0) & (threads["call"] != 0)]
+        if self.identity.inner_pid and not self._outer_tids.keys() >= set(busy["tid"].tolist()):
+            self._outer_tids = outer_thread_ids(self.identity.pid)
         return [
-            Call(tid, self.names[call] if call < len(self.names) else "", self._age(since, now))
+            Call(
+                self._outer_tids.get(tid, tid),
+                self.names[call] if call < len(self.names) else "",
+                self._age(since, now),
+            )
             for since, call, tid, _ in busy.tolist()
         ]
 

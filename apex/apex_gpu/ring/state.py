@@ -5,11 +5,16 @@ from dataclasses import dataclass
 SLOWEST_CLOCK, FASTEST_CLOCK = 10**6, 10**11
 
 
+def as_mig_uuid(uuid: str) -> str:
+    """NVML's name for a device, if it is a MIG instance. CUDA's UUID does not say."""
+    return uuid.replace("GPU-", "MIG-", 1)
+
+
 @dataclass(frozen=True)
 class Identity:
     id: str  # unique, where pids repeat across time, hosts and namespaces
-    pid: int  # in the process's own namespace
-    pid_namespace: int
+    pid: int  # in the reader's namespace if it is visible there, else in its own
+    pid_namespace: int  # its own
     uid: int
     program: str
     host: str
@@ -22,6 +27,7 @@ class Identity:
     start_ticks: int
     start_unix_ns: int
     ticks_per_second: int
+    inner_pid: int | None = None  # in its own namespace, where `pid` is in another
 
     def __post_init__(self) -> None:
         if not SLOWEST_CLOCK <= self.ticks_per_second <= FASTEST_CLOCK or self.start_ticks < 0:
@@ -106,3 +112,8 @@ class State:
     records_dropped: int
     name_launches: list[int]  # exact launches of each name
     schedule: Schedule | None = None  # the scheduler's, not the segment's
+
+    @property
+    def work(self) -> int:
+        """Launches and graph replays."""
+        return self.counters.get("launches", 0) + self.counters.get("graph_launches", 0)
