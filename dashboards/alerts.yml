@@ -60,7 +60,7 @@ groups:
       - alert: ApexGpuThrottled
         expr: |
           max by (host, gpu, uuid, reason) (
-            avg_over_time(apex_gpu_throttled{reason=~".*slowdown"}[5m])
+            avg_over_time(apex_gpu_throttled{reason=~".*slowdown", uuid!~"MIG-.*"}[5m])
           ) > 0.5
         for: 5m
         labels:

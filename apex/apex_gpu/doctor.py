@@ -12,14 +12,12 @@ from apex_gpu.errors import ApexError
 from apex_gpu.job.environment import MIMALLOC_ADVICE, find_mimalloc, with_simulator
 from apex_gpu.job.loader import loadable
 from apex_gpu.paths import SHIM
-from apex_gpu.ring.folder import create_own_folder
-from apex_gpu.ring.layout import SEGMENT
+from apex_gpu.ring.folder import create_own_folder, folder_problem
+from apex_gpu.ring.unwatched import LEAST_FREE_BYTES
 from apex_gpu.ring.vocabulary import reason_text
 from apex_gpu.text import size
 
 STEPS = 20
-# The shim leaves shared memory to NCCL and data loaders when less than this is free.
-LEAST_FREE_BYTES = 13 * SEGMENT.itemsize
 HUGE_PAGE_SETTING = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 
@@ -53,6 +51,8 @@ def _shared_memory(env: Mapping[str, str]) -> Iterator[Finding]:
         folder = create_own_folder()
     except OSError as error:
         raise ApexError(f"{error.filename}: {error.strerror}; set APEX_DIR") from error
+    if problem := folder_problem():
+        raise ApexError(problem)
     free = shutil.disk_usage(folder).free
     text = f"{folder} has {size(free)} free; APEX needs {size(LEAST_FREE_BYTES)}"
     yield Finding("ok" if free >= LEAST_FREE_BYTES else "FAIL", "shared memory", text)

@@ -24,4 +24,12 @@ class GpuReadings:
     gpus: list[Gpu]
 
 
-Event = Update | GpuReadings
+@dataclass(frozen=True)
+class Omissions:
+    """What the monitor could not read. It replaces the one before."""
+
+    unwatched: dict[str, int]  # processes, by reason
+    problems: list[str]
+
+
+Event = Update | GpuReadings | Omissions

@@ -12,7 +12,7 @@ import math
 import os
 import resource
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,18 +20,27 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from apex_gpu.analysis.ledger import Ledger
-from apex_gpu.events import Event, GpuReadings, Update
+from apex_gpu.events import Event, GpuReadings, Omissions, Update
 from apex_gpu.governor.status import published
 from apex_gpu.gpus import GpuReader
 from apex_gpu.oracle.company import Company, company_on
 from apex_gpu.oracle.service import Oracle
-from apex_gpu.ring.folder import MOST_PROCESSES, Run, user_folders, users_segment_paths
+from apex_gpu.ring.folder import (
+    MOST_PROCESSES,
+    Run,
+    folder_problem,
+    user_folders,
+    users_segment_paths,
+)
 from apex_gpu.ring.layout import RECORD, Records
 from apex_gpu.ring.pace import File, Pace
+from apex_gpu.ring.passed_over import MOST_PROBLEMS, PassedOver
 from apex_gpu.ring.segment import Segment, SegmentError
 from apex_gpu.ring.state import Schedule
+from apex_gpu.ring.unwatched import UnwatchedCounter
 from apex_gpu.scheduler.published import published_schedule
 from apex_gpu.snapshot import Snapshot
+from apex_gpu.text import counted, printable
 
 if TYPE_CHECKING:
     from apex_gpu.access import Analyzer
@@ -39,7 +48,6 @@ if TYPE_CHECKING:
 
 UPDATE_SECONDS, UPDATE_RECORDS = 0.5, 65_536
 RECENT_SECONDS = 30.0
-MOST_PROBLEMS = 10
 FILES_A_PROCESS, OTHER_FILES = 2, 64
 
 
@@ -118,7 +126,10 @@ class Monitor:
         self._steers_pools = steers_pools
         self._ledger = Ledger(None if run else RECENT_SECONDS)
         self._followers: dict[Path, _Follower] = {}
-        self._passed_over: dict[Path, str | None] = {}  # with the problem, if there is one
+        self._passed_over = PassedOver(keeps_problems=run is not None)
+        self._unwatched = UnwatchedCounter(all_users, run)
+        self._omissions = Omissions({}, [])
+        self._unknown_gpus: set[str] = set()
         self._gpu_reader: GpuReader | None = None
         self._tried_simulator = self._has_polled = False
         self._next_update = 0.0
@@ -178,19 +189,33 @@ class Monitor:
         self._analyzer = self._analyzer or Analyzer()
         return Scheduler(segment, self._analyzer)
 
-    def _snapshot(self) -> Snapshot:
-        problems = [problem for problem in self._passed_over.values() if problem][:MOST_PROBLEMS]
+    def _note_omissions(self) -> None:
+        # A path may hold any bytes, and a recording only text.
+        omissions = Omissions(self._unwatched.count(), list(map(printable, self._problems())))
+        if omissions != self._omissions:
+            self._omissions = omissions
+            self._emit(omissions)
+
+    def _problems(self) -> Iterator[str]:
+        yield from self._passed_over.problems()
         folders = filter(os.path.isdir, user_folders(self._all_users))
         if closed := [str(each) for each in folders if not os.access(each, os.R_OK | os.X_OK)]:
-            problems.append(f"no permission to read {', '.join(closed[:MOST_PROBLEMS])}")
+            yield f"no permission to read {', '.join(closed[:MOST_PROBLEMS])}"
+        # A reader of every user's files may have been given them read-only.
+        elif not self._all_users and (problem := folder_problem()):
+            yield problem
         if self._left_out:
-            problems.append(
-                f"some processes are left out: {self._most_followed:,} are followed at once, "
-                "which a low `ulimit -n` reduces"
+            yield (
+                f"{counted(self._left_out, 'process')} left out: {self._most_followed:,} are "
+                "followed at once, which a low `ulimit -n` reduces"
             )
-        if self._gpu_reader and self._gpu_reader.problem:
-            problems.append(self._gpu_reader.problem)
-        snapshot = self._ledger.snapshot(time.time(), problems)
+        if self._gpu_reader and self._gpu_reader.problems:
+            yield from self._gpu_reader.problems
+        elif unknown := sorted(self._unknown_gpus)[:MOST_PROBLEMS]:
+            yield f"no readings of {', '.join(unknown)}, which NVML does not list"
+
+    def _snapshot(self) -> Snapshot:
+        snapshot = self._ledger.snapshot(time.time(), [])
         simulated = any(gpu.simulated for gpu in snapshot.gpus)
         ids = {process.identity.id for process in snapshot.processes}
         return replace(snapshot, governing=published(simulated, ids))
@@ -221,11 +246,12 @@ class Monitor:
         if update or has_news:
             self._read_gpus()
         if update:
+            self._note_omissions()
             self._next_update = time.monotonic() + UPDATE_SECONDS
 
     def _discover(self) -> None:
         paths = self._run.segment_paths() if self._run else users_segment_paths(self._all_users)
-        new = list(set(paths) - self._followers.keys() - self._passed_over.keys())
+        new = list(set(paths) - self._followers.keys() - self._passed_over.paths)
         room = self._most_followed - len(self._followers)
         self._left_out = len(new[room:])
         for path in new[:room]:
@@ -245,29 +271,34 @@ class Monitor:
         # A process whose file was deleted has no way to wake its readers.
         if self._followers.keys() - set(paths):
             self._pace.stay_awake()
-        if not self._run:
-            for path in self._passed_over.keys() - set(paths):
-                del self._passed_over[path]
+        self._passed_over.forget_deleted(paths)
 
     def _retire(self, path: Path, error: Exception | None) -> None:
-        cause = error.strerror if isinstance(error, OSError) else error
-        self._passed_over[path] = f"cannot read {path}: {cause}" if error else None
+        self._passed_over.add(path, error)
         if follower := self._followers.pop(path, None):
             follower.segment.close()
-            if not self._keeps_ended:
+            if self._keeps_ended:
+                self._ledger.retire(follower.segment.identity.id)
+            else:
                 self._ledger.forget(follower.segment.identity.id)
             if self._run:
                 self._run.discard(path)
 
     def _read_gpus(self) -> None:
-        wanted = self._ledger.gpus_in_use() if self._run else None
-        if not self._reads_gpus or wanted == set():
+        in_use = self._ledger.gpus_in_use()
+        if not self._reads_gpus or (self._run and not in_use):
             return
-        readings = self._started_gpu_reader().read(wanted)
+        readings = self._started_gpu_reader().read(in_use if self._run else None)
+        if not self._run:
+            self._ledger.forget_gpus()
+            self._unknown_gpus.clear()
         self._emit(GpuReadings(time.time(), readings))
+        unknown = self._unknown_gpus | in_use
+        self._unknown_gpus = {uuid for uuid in unknown if not self._ledger.has_readings_of(uuid)}
 
     def _company_on(self, uuid: str) -> Company:
-        return Company.UNKNOWN if self._started_gpu_reader().problem else company_on(uuid)
+        self._started_gpu_reader().start()
+        return company_on(uuid)
 
     def _started_gpu_reader(self) -> GpuReader:
         simulated = self._ledger.has_simulated_process() or any(
@@ -275,6 +306,6 @@ class Monitor:
         )
         if self._gpu_reader is None:
             self._gpu_reader = GpuReader(simulate=simulated and self._run is not None)
-        if self._gpu_reader.problem and simulated and not self._tried_simulator:
+        if self._gpu_reader.problems and simulated and not self._tried_simulator:
             self._gpu_reader, self._tried_simulator = GpuReader(simulate=True), True
         return self._gpu_reader

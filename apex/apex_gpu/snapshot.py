@@ -7,8 +7,24 @@ from dataclasses import dataclass, field
 
 from apex_gpu.intervals import Interval
 from apex_gpu.ring.state import Identity, State
+from apex_gpu.text import counted
 
 IDLE_SECONDS, IDLE_STEPS = 30.0, 3
+# The counters that add up to a job's totals.
+SUMMED = (
+    "launches",
+    "launches_deferred",
+    "launches_batched",
+    "launches_reordered",
+    "launches_examined",
+    "launches_resolved",
+    "graph_launches",
+    "blas_calls",
+    "blas_deferred",
+    "allocations",
+    "allocated_bytes",
+    "pool_hits",
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +47,12 @@ class Gpu:
     throttle_reasons: list[str] | None = None  # from gpus.THROTTLE_REASONS
     process_count: int | None = None  # with or without APEX
     energy_joules: float | None = None  # the whole device's, since the driver loaded
+    mig_parent: str | None = None  # for a MIG instance: its GPU's UUID; `index` is that GPU's too
+    mig_index: int | None = None
+
+    @property
+    def number(self) -> str:
+        return str(self.index) if self.mig_index is None else f"{self.index}:{self.mig_index}"
 
 
 @dataclass(frozen=True)
@@ -162,8 +184,7 @@ class Process:
 
     @property
     def work(self) -> int:
-        """Launches and graph replays."""
-        return self.state.counters.get("launches", 0) + self.state.counters.get("graph_launches", 0)
+        return self.state.work
 
     @property
     def seconds_since_last_call(self) -> float | None:
@@ -179,6 +200,18 @@ class Process:
     def seconds(self, counter: str) -> float:
         """A counter of ticks, such as `sync_ticks`, in seconds."""
         return self.identity.seconds(self.state.counters.get(counter, 0))
+
+
+@dataclass(frozen=True)
+class Unlisted:
+    """The sums of a run's ended processes that are no longer kept one by one."""
+
+    count: int = 0
+    counters: dict[str, int] = field(default_factory=dict)  # those of SUMMED
+    inline_launches: dict[str, int] = field(default_factory=dict)
+    records_dropped: int = 0
+    gpus: list[str] = field(default_factory=list)
+    kernels: list[Kernel] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -219,6 +252,8 @@ class Snapshot:
     stragglers: list[Straggler]  # at most one a job
     problems: list[str]  # one line for each thing that could not be read
     governing: list[Governing] = field(default_factory=list)
+    unwatched: dict[str, int] = field(default_factory=dict)  # processes in no figure, by reason
+    unlisted: Unlisted = field(default_factory=Unlisted)
 
     @property
     def simulated(self) -> bool:
@@ -232,20 +267,29 @@ class Snapshot:
         return max(self.processes, key=lambda process: process.work, default=None)
 
     @property
+    def processes_text(self) -> str:
+        watched, missing = len(self.processes) + self.unlisted.count, sum(self.unwatched.values())
+        return counted(watched, "process") + f" (and {missing:,} unwatched)" * bool(missing)
+
+    @property
     def records_dropped(self) -> int:
-        return sum(process.state.records_dropped for process in self.processes)
+        listed = sum(process.state.records_dropped for process in self.processes)
+        return listed + self.unlisted.records_dropped
 
     @property
     def missing_readings(self) -> list[str]:
-        """One line for each GPU and cause."""
-        fields: dict[tuple[int, str], list[str]] = {}
+        """One line for each GPU and cause, and likewise for all of a GPU's MIG instances."""
+        fields: dict[tuple[str, str], dict[str, None]] = {}
         for gpu in self.gpus:
+            device = f"{'a MIG instance of ' * bool(gpu.mig_parent)}GPU {gpu.index}"
             for name, cause in gpu.unavailable.items():
-                fields.setdefault((gpu.index, cause), []).append(name)
+                fields.setdefault((device, cause), {})[name] = None
         return [
-            f"GPU {index} gives no {', '.join(names)}: {cause}"
-            for (index, cause), names in fields.items()
+            f"{device} gives no {', '.join(names)}: {cause}"
+            for (device, cause), names in fields.items()
         ]
 
     def total(self, counter: str) -> int:
-        return sum(process.state.counters.get(counter, 0) for process in self.processes)
+        """Of one of SUMMED."""
+        listed = sum(process.state.counters.get(counter, 0) for process in self.processes)
+        return listed + self.unlisted.counters.get(counter, 0)

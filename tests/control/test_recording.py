@@ -1,10 +1,12 @@
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from apex_gpu.events import GpuReadings
+from apex_gpu.events import GpuReadings, Omissions
+from apex_gpu.monitor import Monitor
 from apex_gpu.recording import format as stored
 from apex_gpu.recording.reader import Recording, merged_snapshot
 from apex_gpu.recording.writer import Recorder
@@ -95,6 +97,21 @@ def test_the_cap_holds_and_totals_stay_exact(tmp_path, capsys):
     assert snapshot.total("launches") == 400 * len(TRAIN)
     assert snapshot.processes[0].steps.count == pytest.approx(400, rel=0.02)
     assert "size cap" in snapshot.problems[0]
+
+
+def test_a_problem_with_odd_bytes_is_replayed_whole(folder, tmp_path):
+    (folder / os.fsdecode(b"\xff.apex")).touch()
+    recorder = Recorder(tmp_path / "one.apexrec")
+    with Monitor(read_gpus=False, listener=recorder.add) as monitor:
+        [problem] = monitor.snapshot().problems
+    recorder.close(0)
+    assert merged_snapshot([Recording(tmp_path / "one.apexrec")]).problems == [problem]
+
+
+def test_each_nodes_last_count_of_unwatched_processes_is_added(tmp_path):
+    counts = [Omissions({"ENOSPC": count}, []) for count in (1, 3)]
+    paths = [record(tmp_path / f"{node}.apexrec", counts) for node in range(2)]
+    assert merged_snapshot(list(map(Recording, paths))).unwatched == {"ENOSPC": 6}
 
 
 def test_a_full_disk_gets_one_line(capsys):

@@ -56,13 +56,14 @@ def whole_contents():
         gpu = replace(GPU, energy_joules=100.0 * second, unavailable={"name": "why"})
         readings = {"type": "gpus", "unix_time": START + float(second), "gpus": [gpu]}
         contents += [update(0, second), update(1, second), readings]
+    contents.append({"type": "omissions", "unwatched": {"ENOSPC": 2}, "problems": ["why"]})
     contents.append({"type": "end", "exit_status": 0, "capped": False})
     return json.loads(json.dumps(contents, default=vars))
 
 
 CONTENTS = whole_contents()
 # A process's first block has its identity, and its last has the counters that are shown.
-BLOCKS = st.sampled_from([0, 1, -4, -3, -2, -1]) | st.integers(0, len(CONTENTS) - 1)
+BLOCKS = st.sampled_from([0, 1, -5, -4, -3, -2, -1]) | st.integers(0, len(CONTENTS) - 1)
 
 
 def read_and_render(path):
@@ -83,7 +84,7 @@ def write(path, contents, calls):
 
 def test_the_fuzzers_starting_point_is_whole_and_rich(tmp_path):
     snapshot = read_and_render(write(tmp_path / "one.apexrec", CONTENTS, {}))
-    assert (len(snapshot.processes), snapshot.problems) == (2, [])
+    assert (len(snapshot.processes), snapshot.problems[1:]) == (2, ["why"])
     assert snapshot.energy and snapshot.processes[0].memory.growth
 
 

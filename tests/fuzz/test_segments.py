@@ -114,5 +114,5 @@ def test_any_segment_is_shown_and_recorded_or_named_as_a_problem(folder, tmp_pat
     assert live.processes or live.problems
     recorder.close(0)
     stored = merged_snapshot([Recording(path)])
-    assert (stored.problems, stored.total("launches")) == ([], live.total("launches"))
+    assert (stored.problems, stored.total("launches")) == (live.problems, live.total("launches"))
     render_stored(stored, Recording(path).events())

@@ -13,6 +13,8 @@ from apex_gpu.gpus import THROTTLE_REASONS, GpuReader
 from sim.driver import blocked_stream, ok, open_context
 from sim.isolation import simulated
 
+KINDS = ("Event", "Throttle")
+
 
 def card(index=0):
     nvml.nvmlInit()
@@ -95,7 +97,8 @@ def test_readings_are_in_base_units_and_fail_one_by_one():
 
 def test_throttle_reasons_are_nvmls():
     for bit, name in THROTTLE_REASONS.items():
-        assert getattr(nvml, f"nvmlClocksThrottleReason{name.title().replace('_', '')}") == bit
+        words = name.title().replace("_", "")
+        assert bit in (vars(nvml).get(f"nvmlClocks{kind}Reason{words}") for kind in KINDS)
 
 
 @simulated()

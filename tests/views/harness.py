@@ -1,6 +1,7 @@
 """What the tests of the dashboard and the metrics share."""
 
 import http.client
+import os
 import re
 import shutil
 import subprocess
@@ -25,6 +26,10 @@ DASHBOARDS = ROOT / "dashboards"
 PROGRAM = [sys.executable, str(Path(__file__).with_name("program.py"))]
 HOSTILE = '\x1b[2J\x9b[red]x[/]"\\\n}'
 HOSTILE_AS_TEXT = r'\x1b[2J\x9b[red]x[/]"\\n}'
+ODD_NAME = os.fsdecode(b"\xf8\x95\x1b[2J GPU")
+ODD_NAME_AS_TEXT = r"\xf8\x95\x1b[2J GPU"
+# A command prefix that leaves room for the simulator's files, and none for a segment.
+SMALL_FILES = ("prlimit", f"--fsize={1 << 20}")
 GPU = Gpu(
     "GPU-0", 0, True, {}, "A GPU", 350.0, 700.0, 1980 * 10**6, 2619 * 10**6, 2**30, 80 * 2**30,
     61, 0.5, ["sw_power_cap"], 1, 1e6,

@@ -77,7 +77,9 @@ def test_promtool_passes_every_metric():
     )
     gpus = [replace(GPU, unavailable={"name": HOSTILE}), replace(GPU, uuid="GPU-other", index=7)]
     governing = [governed(gpus[0], "clock"), governed(gpus[1], "power")]
-    body = rendered(replace(snapshot(waiting, gpus=gpus), governing=governing))
+    gpus.append(replace(GPU, uuid="MIG-0", mig_parent=GPU.uuid, mig_index=0))
+    everything = replace(snapshot(waiting, gpus=gpus), governing=governing, unwatched={"ENOSPC": 1})
+    body = rendered(everything)
     assert names_in(body) == NAMES
     checked = subprocess.run(["promtool", "check", "metrics"], input=body, capture_output=True)
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, b"")

@@ -11,7 +11,18 @@ import psutil
 import pytest
 
 from apex_gpu.bench.scrape import measurements
-from views.harness import PROGRAM, announced_url, eventually, get, needs_to_run, samples, scraped
+from views.harness import (
+    ODD_NAME,
+    ODD_NAME_AS_TEXT,
+    PROGRAM,
+    SMALL_FILES,
+    announced_url,
+    eventually,
+    get,
+    needs_to_run,
+    samples,
+    scraped,
+)
 from views.program import STEP
 
 NOBODY = 65534
@@ -124,6 +135,36 @@ def test_a_failing_nvml_field_is_named_once(serve):
     assert "power" in line and "Not Supported" in line
 
 
+def test_gpus_appear_once_nvml_has_started(serve):
+    server = serve(APEX_SIM_FAIL="nvmlInit:1:9,nvmlInit:2:9")
+    eventually(lambda: scraped(server.url, "apex_gpu_power_watts"))
+    assert [each.value for each in scraped(server.url, "apex_problems")] == [0]
+
+
+def test_a_gpus_odd_name_is_a_label(serve):
+    url = serve(APEX_SIM_NVML_NAME=ODD_NAME).url
+    (info,) = eventually(lambda: scraped(url, "apex_gpu_info"))
+    assert info.labels["name"] == ODD_NAME_AS_TEXT
+
+
+def test_a_mig_job_joins_to_its_instance_and_that_to_its_gpu(start, apex_command):
+    command = [*apex_command, "run", "--metrics-port", "0", "--", *PROGRAM]
+    url = announced_url(start(*command, env={"APEX_SIM_MIG": "1"}))
+    (instance,) = eventually(lambda: scraped(url, "apex_gpu_mig_info"))
+    (used,) = scraped(url, "apex_process_gpu_info")
+    (power,) = scraped(url, "apex_gpu_power_watts")
+    assert used.labels["uuid"] == instance.labels["uuid"] != power.labels["uuid"]
+    assert instance.labels["parent"] == power.labels["uuid"]
+
+
+def test_an_unwatched_process_is_counted_while_it_lives(serve, start_job):
+    url, job = serve().url, start_job(inside=SMALL_FILES)
+    (count,) = eventually(lambda: scraped(url, "apex_unwatched_processes"))
+    assert (count.labels["reason"], count.value) == ("EFBIG", 1)
+    job.kill()
+    eventually(lambda: not scraped(url, "apex_unwatched_processes"))
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can be two users")
 def test_another_users_job_is_seen_with_all_users_and_its_file_is_kept(serve, start_job, apex):
     # Not under tmp_path, which other users cannot enter.
@@ -145,10 +186,11 @@ def test_jobs_in_other_pid_namespaces_stay_apart_and_their_files_are_kept(
     serve, start_job, apex, folder
 ):
     url = serve().url
-    first, _ = (start_job("--steps", steps, inside=OWN_PIDS) for steps in "12")
+    first, second = (start_job("--steps", steps, inside=OWN_PIDS) for steps in "12")
     eventually(lambda: sorted(launches(url)) == [len(STEP), 2 * len(STEP)])
     one, other = scraped(url, "apex_launches_total")
-    assert one.labels["pid"] == other.labels["pid"] == "1" and one.labels != other.labels
+    pids = {str(psutil.Process(each.pid).children()[0].pid) for each in (first, second)}
+    assert {one.labels["pid"], other.labels["pid"]} == pids
 
     # Both cleaners run where the jobs' pids mean nothing. The first job's pid lives on elsewhere.
     first.kill()

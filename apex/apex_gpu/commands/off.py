@@ -9,10 +9,13 @@ def command(pid: int | None) -> None:
     PID is a CUDA process or any of its ancestors, such as `apex run` or a launcher.
     Without it, all of your processes are switched. There is no way back.
     """
-    from apex_gpu.errors import ApexError
+    from apex_gpu.errors import ApexError, say
+    from apex_gpu.ring.unwatched import UnwatchedCounter
     from apex_gpu.switch import live_segments, select_by_pid
     from apex_gpu.text import counted, printable
 
+    if unwatched := sum(UnwatchedCounter().count().values()):
+        say(f"{counted(unwatched, 'unwatched process')} cannot be switched; see `apex status`")
     segments = live_segments()
     if pid is not None:
         segments = select_by_pid(segments, pid)

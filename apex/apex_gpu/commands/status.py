@@ -21,5 +21,5 @@ def command(all_users: bool, as_json: bool) -> None:
         return
     for line in status_lines(snapshot):
         click.echo(printable(line))
-    if not snapshot.processes:
+    if not snapshot.processes and not snapshot.unwatched:
         click.echo("No CUDA process is running under APEX. Start one with: apex run -- CMD")

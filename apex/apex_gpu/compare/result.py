@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from apex_gpu.compare.outputs import OutputVerdict, judge_outputs
 from apex_gpu.compare.trials import Trial
+from apex_gpu.gpus import NOT_BY_INSTANCE
 from apex_gpu.intervals import Interval, mean_interval
+from apex_gpu.ring.unwatched import unwatched_lines
 
 FORMAT_VERSION = 1
 NO_DIFFERENCE = "no measurable difference"
@@ -58,12 +60,20 @@ def summarise(rounds: Sequence[Round], simulated: bool, energy_problem: str | No
     reports = [trial.report for trial in apex]
     processes = [process for report in reports for process in report.get("processes", [])]
     used = {gpu for process in processes for gpu in process["gpus"]}
+    used.update(gpu for report in reports for gpu in report.get("unlisted", {}).get("gpus", []))
+    # An unwatched process may have used a GPU that no other did.
+    unwatched: dict[str, int] = next(filter(None, (each.get("unwatched") for each in reports)), {})
     for trial in (*plain, *apex):
-        if used and used <= trial.joules_by_gpu.keys():
+        if used and not unwatched and used <= trial.joules_by_gpu.keys():
             trial.figures["gpu_joules"] = sum(trial.joules_by_gpu[gpu] for gpu in used)
 
-    notes = []
-    if not processes:
+    notes: list[str] = []
+    gpus = (gpu for report in reports for gpu in report.get("gpus", []))
+    if any(gpu.get("mig_parent") for gpu in gpus):
+        energy_problem = f"the job ran on a MIG instance, and {NOT_BY_INSTANCE}"
+    if unwatched:
+        notes += (f"{line}." for line in unwatched_lines(unwatched))
+    elif not processes:
         notes.append("APEX saw no CUDA process, so it had nothing to speed up.")
     elif energy_problem:
         notes.append(f"GPU energy: {energy_problem}.")

@@ -142,8 +142,7 @@ class Dashboard(App[None]):
             self._table("gpus").show(content.gpu_sheet(snapshot))
             self._lines("governors").show(list(content.governors(snapshot)))
             self._table("processes").show(content.process_sheet(self._history), row)
-            is_empty = has_looked and not processes
-            self._lines("help").show(content.HOW_TO_START.splitlines() if is_empty else [])
+            self._lines("help").show(content.help_lines(snapshot) if has_looked else [])
             details = self.query_one("#selected")
             if processes and not details.display:
                 self._table("processes").focus()

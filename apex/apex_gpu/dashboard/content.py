@@ -44,8 +44,13 @@ def watts(value: float) -> str:
 
 
 def headline(snapshot: Snapshot) -> str:
-    counts = f"{counted(len(snapshot.processes), 'process')}, {counted(len(snapshot.gpus), 'GPU')}"
-    return f"APEX  {counts}" + "  SIMULATED: not from hardware" * snapshot.simulated
+    gpus = counted(sum(not gpu.mig_parent for gpu in snapshot.gpus), "GPU")
+    simulated = "  SIMULATED: not from hardware" * snapshot.simulated
+    return f"APEX  {snapshot.processes_text}, {gpus}{simulated}"
+
+
+def help_lines(snapshot: Snapshot) -> list[str]:
+    return [] if snapshot.processes or snapshot.unwatched else HOW_TO_START.splitlines()
 
 
 def notices(snapshot: Snapshot) -> list[str]:
@@ -55,7 +60,7 @@ def notices(snapshot: Snapshot) -> list[str]:
 
 def governors(snapshot: Snapshot) -> Iterator[str]:
     for status in snapshot.governing:
-        indices = ",".join(str(gpu.index) for gpu in snapshot.gpus if gpu.uuid in status.gpus)
+        indices = ",".join(gpu.number for gpu in snapshot.gpus if gpu.uuid in status.gpus)
         if status.state != "ended":
             yield f"GPU {indices or UNKNOWN} governor: {brief_text(status)}"
 
@@ -81,7 +86,7 @@ def _gpu_row(gpu: Gpu) -> list[str]:
 
     reasons = gpu.throttle_reasons
     return [
-        str(gpu.index),
+        gpu.number,
         shown(gpu.utilization, percent),
         f"{scaled(gpu.power_watts)}/{scaled(gpu.power_limit_watts)} W",
         scaled(gpu.sm_clock_hertz, 1e6),
@@ -116,7 +121,7 @@ def process_sheet(history: History) -> Sheet:
 
 def _process_row(history: History, process: Process) -> list[str]:
     who, now = process.identity, history.points(process)[-1]
-    gpus = [str(gpu.index) for gpu in history.latest.gpus if gpu.uuid in process.state.gpus]
+    gpus = [gpu.number for gpu in history.latest.gpus if gpu.uuid in process.state.gpus]
     is_shared = bool(now.step_joules and process.energy and process.energy.shared)
     return [
         str(who.pid),

@@ -24,7 +24,7 @@ def _lines(history: History, width: int) -> Iterator[str]:
     yield from content.governors(snapshot)
     yield ""
     if not snapshot.processes:
-        yield from content.HOW_TO_START.splitlines()
+        yield from content.help_lines(snapshot)
         return
     yield from content.process_sheet(history).lines(width)
     for process in snapshot.processes:

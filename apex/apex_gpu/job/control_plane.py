@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from apex_gpu.errors import ApexError, say
 from apex_gpu.governor.options import Wishes
 from apex_gpu.job.outputs import ReportFile
-from apex_gpu.ring.folder import POLL_SECONDS, Run
+from apex_gpu.ring.folder import POLL_SECONDS, Run, folder_problem
 
 if TYPE_CHECKING:
     from apex_gpu.governor.service import Governor
@@ -80,9 +80,9 @@ def _job_ends_within(seconds: float, channel: socket.socket) -> bool:
 def _ends_at_once_without_cuda(run: Run, channel: socket.socket) -> bool:
     """Loading numpy would compete with the job's own start, and delay a brief command's end."""
     deadline = time.monotonic() + HEAD_START_SECONDS
-    while time.monotonic() < deadline and not run.segment_paths():
+    while time.monotonic() < deadline and not run.has_processes():
         if _job_ends_within(HEAD_START_POLL_SECONDS, channel):
-            return not run.segment_paths()
+            return not run.has_processes()
     return False
 
 
@@ -124,7 +124,7 @@ def _follow(
 def _watch(plan: Plan, channel: socket.socket) -> None:
     has_a_service = plan.metrics_address or plan.governing
     is_over = not has_a_service and _ends_at_once_without_cuda(plan.run, channel)
-    if is_over and not plan.report and not plan.recording:
+    if is_over and not plan.report and not plan.recording and not folder_problem():
         _explain_absence(plan)
         return
 
@@ -172,6 +172,6 @@ def _explain_absence(plan: Plan) -> None:
     else:
         say(
             "no CUDA process was seen: the command did not initialise CUDA, or did so where "
-            "LD_PRELOAD does not reach (a container, sudo, ssh, a cleared environment), "
-            "or shared memory is full; try `apex doctor`"
+            "LD_PRELOAD does not reach (a container, sudo, ssh, a cleared environment); "
+            "try `apex doctor`"
         )

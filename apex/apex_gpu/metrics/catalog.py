@@ -240,9 +240,15 @@ PROCESS_METRICS: list[Metric[Watched]] = [
 GPU_METRICS: list[Metric[Gpu]] = [
     Metric(
         "apex_gpu_info",
-        "A GPU that NVML lists.",
+        "A GPU or MIG instance that NVML lists.",
         lambda gpu: {(gpu.name or "", str(gpu.simulated).lower()): 1},
         ("name", "simulated"),
+    ),
+    Metric(
+        "apex_gpu_mig_info",
+        "A MIG instance: its number on its GPU, and that GPU's UUID.",
+        lambda gpu: {(str(gpu.mig_index), gpu.mig_parent): 1} if gpu.mig_parent else None,
+        ("mig", "parent"),
     ),
     Metric(
         "apex_gpu_energy_joules_total",
@@ -259,7 +265,7 @@ GPU_METRICS: list[Metric[Gpu]] = [
         lambda gpu: {"sm": gpu.sm_clock_hertz, "memory": gpu.memory_clock_hertz},
         ("clock",),
     ),
-    Metric("apex_gpu_memory_used_bytes", "Memory in use.", lambda gpu: gpu.memory_used_bytes),
+    Metric("apex_gpu_memory_used_bytes", "Memory allocated.", lambda gpu: gpu.memory_used_bytes),
     Metric("apex_gpu_memory_total_bytes", "Memory in all.", lambda gpu: gpu.memory_total_bytes),
     Metric("apex_gpu_temperature_celsius", "Die temperature.", lambda gpu: gpu.temperature_celsius),
     Metric(

@@ -38,6 +38,12 @@ OWN_METRICS: list[Metric["Published"]] = [
         "Files and GPUs that could not be read; the exporter's log names them.",
         lambda published: len(published.snapshot.problems),
     ),
+    Metric(
+        "apex_unwatched_processes",
+        "Processes under APEX that have no series, as they could make no segment.",
+        lambda published: published.snapshot.unwatched,
+        ("reason",),
+    ),
 ]
 
 

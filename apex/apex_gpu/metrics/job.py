@@ -23,4 +23,5 @@ def with_gpus_in_use(snapshot: Snapshot) -> Snapshot:
     """A run's snapshot keeps the last readings of GPUs that it no longer uses."""
     live = [process for process in snapshot.processes if process.state.alive]
     in_use = {uuid for process in live for uuid in process.state.gpus}
+    in_use |= {gpu.mig_parent for gpu in snapshot.gpus if gpu.uuid in in_use and gpu.mig_parent}
     return replace(snapshot, gpus=[gpu for gpu in snapshot.gpus if gpu.uuid in in_use])

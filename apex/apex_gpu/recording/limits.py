@@ -41,7 +41,7 @@ class Tally:
         if isinstance(event, GpuReadings):
             self._gpus.update(gpu.uuid for gpu in event.gpus)
             _at_most(MOST_GPUS, max(len(self._gpus), len(event.gpus)), "GPUs")
-        else:
+        elif isinstance(event, Update):
             self._add_update(event)
 
     def _add_update(self, update: Update) -> None:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from apex_gpu.analysis.ledger import Ledger
 from apex_gpu.errors import ApexError
-from apex_gpu.events import Event, GpuReadings, Update
+from apex_gpu.events import Event, GpuReadings, Omissions, Update
 from apex_gpu.rebuild import BAD_JSON, rebuild
 from apex_gpu.recording import RECORDING_SUFFIX
 from apex_gpu.recording.format import (
@@ -87,6 +87,9 @@ class Recording:
             return GpuReadings(
                 rebuild(float, content["unix_time"]), rebuild(list[Gpu], content["gpus"])
             )
+        if content["type"] == "omissions":
+            omissions: Omissions = rebuild(Omissions, content)
+            return omissions
         if content["type"] == "end":
             self.exit_status = rebuild(int | None, content["exit_status"])
             capped = f"{self.path} reached its size cap: totals are exact, later steps estimated"

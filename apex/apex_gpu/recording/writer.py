@@ -4,13 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from apex_gpu.errors import say
-from apex_gpu.events import Event, GpuReadings, Update
+from apex_gpu.events import Event, GpuReadings, Omissions, Update
 from apex_gpu.recording.format import BLOCK_RECORDS, FILE_HEADER, MAGIC, VERSION, encode_block
 from apex_gpu.recording.limits import SIZE_CAP
 from apex_gpu.text import size
 
 # The rest of the cap is for the final counters, which are exact whatever was left out.
 RECORDS_SHARE = 0.95
+ENDING_BYTES = 128
 
 
 class Recorder:
@@ -20,7 +21,7 @@ class Recorder:
         self._is_full = self._has_failed = False
         self._introduced: set[str] = set()
         self._held_updates: dict[str, Update] = {}
-        self._held_readings: GpuReadings | None = None
+        self._held_latest: dict[type, GpuReadings | Omissions] = {}
         self._append(FILE_HEADER.pack(MAGIC, VERSION), cap)
 
     def add(self, event: Event) -> None:
@@ -28,7 +29,8 @@ class Recorder:
             limit = int(self._cap * RECORDS_SHARE)
             if self._append(self._encode(event), limit) or self._has_failed:
                 if isinstance(event, Update):
-                    self._introduced.add(event.identity.id)
+                    note = self._introduced.add if event.state.alive else self._introduced.discard
+                    note(event.identity.id)
                 return
             self._is_full = True
             say(
@@ -38,23 +40,32 @@ class Recorder:
 
     def close(self, exit_status: int | None) -> None:
         ending = encode_block({"type": "end", "exit_status": exit_status, "capped": self._is_full})
-        for event in filter(None, [*self._held_updates.values(), self._held_readings]):
-            self._append(self._encode(event), self._cap - len(ending))
+        held: list[Event] = [*self._held_updates.values(), *self._held_latest.values()]
+        for event in held:
+            self._append_total(event)
         self._append(ending, self._cap)
 
+    def _append_total(self, event: Event) -> None:
+        self._append(self._encode(event), self._cap - ENDING_BYTES)
+
     def _hold(self, event: Event) -> None:
-        if isinstance(event, GpuReadings):
-            self._held_readings = event
+        if not isinstance(event, Update):
+            self._held_latest[type(event)] = event
             return
         names, lost = event.new_names, event.lost + len(event.records)
-        if held := self._held_updates.get(event.identity.id):
+        if held := self._held_updates.pop(event.identity.id, None):
             names, lost = held.new_names + names, held.lost + lost
         update = Update(event.identity, names, lost, event.records[:0].copy(), event.state)
-        self._held_updates[event.identity.id] = update
+        if event.state.alive:
+            self._held_updates[event.identity.id] = update
+        else:
+            self._append_total(update)
 
     def _encode(self, event: Event) -> bytes:
         if isinstance(event, GpuReadings):
             return encode_block({"type": "gpus", **vars(event)})
+        if isinstance(event, Omissions):
+            return encode_block({"type": "omissions", **vars(event)})
         content: dict[str, Any] = {"type": "update", "id": event.identity.id, "lost": event.lost}
         content |= {"new_names": event.new_names, "state": dict(vars(event.state))}
         if event.identity.id not in self._introduced:

@@ -37,7 +37,7 @@ class Timeline:
         for event in events:
             if isinstance(event, GpuReadings):
                 file.writelines(f",\n{json.dumps(entry)}" for entry in self._power(event))
-            else:
+            elif isinstance(event, Update):
                 file.writelines(self._slices(event))
         file.write("\n]}\n")
 

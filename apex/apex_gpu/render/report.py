@@ -4,22 +4,9 @@ import json
 from typing import Any
 
 from apex_gpu.render.schedule import critical_path, leading_dag
-from apex_gpu.snapshot import Process, Snapshot
+from apex_gpu.snapshot import SUMMED, Process, Snapshot
 
 FORMAT_VERSION = 1
-SUMMED = (
-    "launches",
-    "launches_deferred",
-    "launches_batched",
-    "launches_reordered",
-    "launches_examined",
-    "launches_resolved",
-    "graph_launches",
-    "blas_calls",
-    "blas_deferred",
-    "allocations",
-    "pool_hits",
-)
 
 
 def _process(process: Process) -> dict[str, Any]:
@@ -47,6 +34,8 @@ def report_json(snapshot: Snapshot, simulated: bool = False, exit_status: int | 
         "governing": snapshot.governing,
         "stragglers": snapshot.stragglers,
         "processes": [_process(process) for process in snapshot.processes],
+        "unlisted": snapshot.unlisted,
+        "unwatched": snapshot.unwatched,
         "gpus": snapshot.gpus,
         "problems": snapshot.problems,
     }

@@ -47,7 +47,7 @@ def summary_lines(
 
 def _launches(snapshot: Snapshot) -> Iterator[str]:
     total, processes = snapshot.total, snapshot.processes
-    line = f"{counted(total('launches'), 'launch')} in {counted(len(processes), 'process')}"
+    line = f"{counted(total('launches'), 'launch')} in {snapshot.processes_text}"
     if total("launches"):
         line += f", {total('launches_deferred') / total('launches'):.1%} deferred"
     if total("launches") and total("launches_batched"):
@@ -69,7 +69,7 @@ def _launches(snapshot: Snapshot) -> Iterator[str]:
 
 
 def _stepping_aside(snapshot: Snapshot) -> Iterator[str]:
-    inline: Counter[str] = Counter()
+    inline = Counter(snapshot.unlisted.inline_launches)
     idle: dict[tuple[str, str], dict[str, None]] = {}
     for process in snapshot.processes:
         inline.update(process.state.inline_launches)
@@ -133,8 +133,8 @@ def _kernels(snapshot: Snapshot, shown: int) -> Iterator[str]:
     launches: Counter[str] = Counter()
     seconds: dict[str, float] = {}
     names: dict[str, str] = {}
-    for process in snapshot.processes:
-        for kernel in process.kernels:
+    for kernels in (*(each.kernels for each in snapshot.processes), snapshot.unlisted.kernels):
+        for kernel in kernels:
             names.setdefault(kernel.symbol, kernel.name)
             launches[kernel.symbol] += kernel.launches
             if kernel.gpu_seconds is not None:
