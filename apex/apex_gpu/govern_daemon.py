@@ -2,11 +2,14 @@
 
 import signal
 
+import pynvml
+
 from apex_gpu.errors import ApexError, say
 from apex_gpu.governor.hands import Taken
 from apex_gpu.governor.options import Wishes
-from apex_gpu.governor.service import Governor, connect, open_state_folder
+from apex_gpu.governor.service import Governor, load, open_state_folder
 from apex_gpu.monitor import Monitor
+from apex_gpu.nvml import start_nvml
 from apex_gpu.render.governor import governor_lines
 from apex_gpu.snapshot import Governing
 
@@ -53,7 +56,11 @@ def _log_news(
 def restore(simulate: bool) -> None:
     from apex_gpu.governor.changing.journal import recover
 
-    outcomes = list(recover(open_state_folder(connect(simulate))))
+    try:
+        simulated = start_nvml(load(simulate))
+    except pynvml.NVMLError as error:
+        raise ApexError(f"restoring needs NVML, which did not start ({error})") from error
+    outcomes = list(recover(open_state_folder(simulated)))
     for uuid, obstacle in outcomes:
         if isinstance(obstacle, Taken):
             say(f"{uuid} has a running governor, which will restore it when it stops")

@@ -17,6 +17,7 @@ TESTS = Path(__file__).parents[1]
 APEX = [sys.executable, "-m", "apex_gpu"]
 PROGRAM = [sys.executable, "-m", "governor.program"]
 TOP = (1980, 700_000)
+NEW_DRIVER = {"APEX_SIM_DRIVER_VERSION": "13000"}
 POWER_ONLY = {"APEX_GOVERN_KNOB": "power"}
 # So wide that a busy machine does not use it up.
 BUDGET = "50"
@@ -72,6 +73,8 @@ class Machine:
             "APEX_GOVERN_WINDOW": str(window),
             "APEX_SIM_COSTS": "0",
             "APEX_SIM_DEVICES": "2",
+            # One that shows clock locks, so that the governor uses the clock.
+            "APEX_SIM_DRIVER_VERSION": "12080",
             "APEX_SIM_SWITCH_MS": "10",
             "PYTHONPATH": os.pathsep.join(filter(None, [str(TESTS), sim_env.get("PYTHONPATH")])),
         }

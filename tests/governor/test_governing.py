@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 import apex_gpu
+from apex_gpu.governor.card import USER_CLOCKS_REASON
 from apex_gpu.governor.tenancy import HOST_PID_NAMESPACE
 from control.waiting import wait_until
-from governor.machine import APEX, POWER_ONLY, PROGRAM, TESTS, TOP
+from governor.machine import APEX, NEW_DRIVER, POWER_ONLY, PROGRAM, TESTS, TOP
 
 
 def test_a_governed_run_saves_energy_reports_it_and_restores(machine):
@@ -126,6 +127,36 @@ def test_an_administrators_clock_lock_and_limit_are_kept(machine):
     assert machine.settings() == found
 
 
+@pytest.mark.parametrize("driver", [{}, NEW_DRIVER], ids=["shown", "not shown"])
+def test_a_lock_at_the_top_clock_is_kept(machine, driver):
+    machine.call("nvmlDeviceSetGpuLockedClocks", TOP[0], TOP[0])
+    job = machine.run_governed(env=driver)
+    mhz, milliwatts = machine.wait_for_a_change()
+    assert mhz == TOP[0] and milliwatts < TOP[1]
+    job.finish()
+    reasons = machine.call("nvmlDeviceGetCurrentClocksEventReasons")
+    assert reasons & USER_CLOCKS_REASON and machine.settings() == TOP
+
+
+def test_a_driver_that_shows_no_locks_has_its_clock_used_on_request(machine):
+    job = machine.run_governed(env=NEW_DRIVER | {"APEX_GOVERN_KNOB": "clock"})
+    mhz, milliwatts = machine.wait_for_a_change()
+    assert mhz < TOP[0] and milliwatts == TOP[1]
+    job.finish()
+
+
+@pytest.mark.parametrize("is_daemon", [True, False])
+def test_it_governs_once_nvml_has_started(machine, is_daemon):
+    late = {"APEX_SIM_FAIL": "nvmlInit:1:9,nvmlInit:2:9,nvmlInit:3:9"}
+    if is_daemon:
+        machine.start_job()
+        governor = machine.start_governor(env=late)
+    else:
+        governor = machine.run_governed(env=late, command=["env", "-u", "APEX_SIM_FAIL", *PROGRAM])
+    machine.wait_for_a_change()
+    assert governor.output.count("ungoverned until NVML starts (Driver Not Loaded)") == 1
+
+
 def test_a_limit_that_an_administrator_sets_meanwhile_is_the_one_restored(machine):
     job = machine.run_governed(env=POWER_ONLY)
     watchdog = job.watchdog()
@@ -235,7 +266,7 @@ def test_a_stopped_job_gets_its_gpu_back_as_found(machine):
         (["govern", "--max-slowdown", "0.05"], {}, "0.5<=x<=50"),
         (["govern", "--restore", "--dry-run"], {}, "neither"),
         (["govern", "--max-slowdown", "5%"], {"APEX_GOVERN_WINDOW": "-1"}, "APEX_GOVERN_WINDOW"),
-        (["govern", "--max-slowdown", "5"], {"APEX_SIM_FAIL": "nvmlInit"}, "needs NVML"),
+        (["govern", "--simulate", "--restore"], {"APEX_SIM_FAIL": "nvmlInit"}, "needs NVML"),
         (["run", "--dry-run", "--", "true"], {}, "needs --govern"),
         (["run", "--observe", "--govern", "5", "--", "true"], {}, "changes nothing"),
     ],

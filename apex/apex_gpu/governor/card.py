@@ -5,8 +5,14 @@ from contextlib import contextmanager
 
 import pynvml
 
-# Drivers that report it do so for locked clocks too.
-USER_CLOCKS_REASON = 0x02
+from apex_gpu.nvml import clock_reasons
+
+# The only sign of a locked clock. From CUDA 13.0 on, nvml.h says that it is no longer used.
+USER_CLOCKS_REASON, FIRST_VERSION_WITHOUT_IT = 0x02, 13000
+
+
+def driver_shows_clock_locks() -> bool:
+    return bool(pynvml.nvmlSystemGetCudaDriverVersion() < FIRST_VERSION_WITHOUT_IT)
 
 
 @contextmanager
@@ -42,8 +48,7 @@ class Card:
         return []
 
     def shows_a_clock_lock(self) -> bool:
-        reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self.handle)
-        return bool(reasons & USER_CLOCKS_REASON)
+        return bool(clock_reasons(self.handle) & USER_CLOCKS_REASON)
 
     def limit_milliwatts(self) -> int:
         return int(pynvml.nvmlDeviceGetPowerManagementLimit(self.handle))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import pynvml
 
-from apex_gpu.governor.card import Card
+from apex_gpu.governor.card import Card, driver_shows_clock_locks
 from apex_gpu.governor.controller import Controller
 from apex_gpu.governor.hands import Claim, Failure, Hands, Taken, Unsupported
 from apex_gpu.governor.knobs import CLOCK, POWER, Knob, clock_knob, power_knob
@@ -19,6 +19,7 @@ from apex_gpu.text import duration, figure
 
 OVERHEATING = {"hw_slowdown", "sw_thermal_slowdown", "hw_thermal_slowdown"}
 COOLING_WINDOWS = 6
+MIG_MODE = "the GPU is in MIG mode, whose instances share its clocks"
 
 
 class GovernedJob:
@@ -136,7 +137,9 @@ class GovernedJob:
             self._knob = None
         self._gpus = list(gpus)
         if not gpus:
-            raise Hold("NVML does not list the job's GPUs, which may be MIG instances")
+            raise Hold("NVML does not list the job's GPUs")
+        if any(gpu.mig_parent for gpu in gpus):
+            raise Hold(MIG_MODE)
         for gpu in gpus:
             mhz = (gpu.sm_clock_hertz or 0) / 1e6
             self._highest_mhz[gpu.uuid] = max(mhz, self._highest_mhz.get(gpu.uuid, 0))
@@ -165,7 +168,9 @@ class GovernedJob:
     def _choose_knob(self, cards: Sequence[Card]) -> None:
         self._move(0)
         self._knob = None
-        knob = clock_knob(cards, self._highest_mhz) if self._may_use_clock else None
+        # Unless the user says that there is none, a lock that cannot be seen could be removed.
+        is_safe = self._may_use_clock and (self._wishes.knob == CLOCK or driver_shows_clock_locks())
+        knob = clock_knob(cards, self._highest_mhz) if is_safe else None
         knob = knob or power_knob(cards)
         if knob.rungs == 1:
             raise Hold("the GPU offers no lower setting")
@@ -203,7 +208,7 @@ def _obstacle(members: Sequence[Process], cards: Sequence[Card]) -> str | None:
     if any(each.state.switched_off for each in members):
         return "APEX is switched off in this job"
     if any(card.has_mig() for card in cards):
-        return "the GPU is in MIG mode, whose instances share its clocks"
+        return MIG_MODE
     listed = [card.pids() for card in cards]
     if not all(listed):
         return "NVML lists no process on the GPU, so it may be shared"

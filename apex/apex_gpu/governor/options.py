@@ -11,7 +11,7 @@ from apex_gpu.errors import ApexError
 from apex_gpu.governor.windows import WINDOW_SECONDS
 from apex_gpu.option_types import Seconds
 
-KNOBS = ("auto", "power")
+KNOBS = ("auto", "clock", "power")
 LONGEST_STEP_SECONDS, LEAST_PATIENCE_SECONDS = 0.5, 5.0
 
 

@@ -7,15 +7,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-import pynvml
-
 from apex_gpu.errors import ApexError, say
 from apex_gpu.governor.folder import create_state_folder
 from apex_gpu.governor.hands import NEEDS_ROOT, Claim, Failure
 from apex_gpu.governor.job import GovernedJob
 from apex_gpu.governor.options import Wishes
 from apex_gpu.governor.status import StatusFile
-from apex_gpu.nvml import start_nvml
+from apex_gpu.nvml import Retried, load_nvml, start_nvml
 from apex_gpu.snapshot import Governing, Process, Snapshot
 
 REMEMBERED_JOBS = 64
@@ -23,12 +21,9 @@ REMEMBERED_JOBS = 64
 JobKey = tuple[int, str]
 
 
-def connect(simulate: bool) -> bool:
+def load(simulate: bool) -> bool:
     """Returns whether NVML is the simulator's. Raises ApexError."""
-    try:
-        simulated = start_nvml(simulate)
-    except pynvml.NVMLError as error:
-        raise ApexError(f"the governor needs NVML, which did not start ({error})") from error
+    simulated = load_nvml(simulate)
     if simulate and not simulated:
         raise ApexError("the simulator's NVML did not load; try `apex doctor`")
     return simulated
@@ -55,9 +50,16 @@ class Governor:
         self._claim: Claim | None = None
         self._file: StatusFile | None = None
         self._next_step = 0.0
-        simulated = connect(simulate)
-        if not wishes.dry_run:
-            self._take_charge(open_state_folder(simulated), simulated)
+        simulated = load(simulate)
+        folder = None if wishes.dry_run else open_state_folder(simulated)
+        self._start = Retried(partial(self._connect, folder, simulated))
+        if not self._start.try_if_due():
+            say(f"jobs run ungoverned until NVML starts ({self._start.error})")
+
+    def _connect(self, folder: Path | None, simulated: bool) -> None:
+        start_nvml(simulated)
+        if folder:
+            self._take_charge(folder, simulated)
 
     def _take_charge(self, folder: Path, simulated: bool) -> None:
         from apex_gpu.governor.changing.journal import recover
@@ -93,6 +95,8 @@ class Governor:
 
     def step(self, snapshot: Snapshot) -> None:
         self._next_step = time.monotonic() + self._wishes.step_seconds
+        if not self._start.try_if_due():
+            return
         jobs = dict(_jobs(snapshot))
         for key in self._jobs.keys() - jobs.keys():
             self._end(key)

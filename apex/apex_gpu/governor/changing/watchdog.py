@@ -9,16 +9,16 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-
-import pynvml
 
 from apex_gpu.errors import say
 from apex_gpu.governor.changing.journal import Journal
 from apex_gpu.governor.hands import Failure
-from apex_gpu.nvml import start_nvml
+from apex_gpu.nvml import FIRST_RETRY_SECONDS, Retried, load_nvml, start_nvml
 
 START_SECONDS = END_SECONDS = 20.0
 GONE = "the watchdog that would restore the settings is gone"
@@ -81,9 +81,19 @@ def _restore(journals: Sequence[Journal], is_alive: bool) -> None:
             say(line)
 
 
+def _has_started_nvml(simulated: bool) -> bool:
+    """The governor's kind of NVML, in the time that the governor waits for it."""
+    start, deadline = Retried(partial(start_nvml, simulated)), time.monotonic() + START_SECONDS
+    while not start.try_if_due():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(FIRST_RETRY_SECONDS)
+    return load_nvml(simulated) == simulated
+
+
 def _main(folder: str, simulated: str, patience: str, *uuids: str) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    if start_nvml(simulate=simulated == "1") != (simulated == "1"):
+    if not _has_started_nvml(simulated == "1"):
         return
     journals = [Journal(Path(folder), uuid) for uuid in uuids]
     with suppress(OSError), socket.socket(fileno=0) as channel:
@@ -97,5 +107,4 @@ def _main(folder: str, simulated: str, patience: str, *uuids: str) -> None:
 
 
 if __name__ == "__main__":
-    with suppress(pynvml.NVMLError):
-        _main(*sys.argv[1:])
+    _main(*sys.argv[1:])
