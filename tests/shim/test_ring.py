@@ -121,4 +121,5 @@ def test_it_runs_on_without_room_for_the_file(run):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit),
         capture_output=True,
     )
-    assert (done.returncode, done.stderr, os.listdir(run.folder)) == (0, b"", [])
+    left = [path.suffix for path in run.folder.iterdir()]
+    assert (done.returncode, done.stderr, left) == (0, b"", [".unwatched"])

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pynvml
 
+from apex_gpu.nvml import start_nvml
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -27,8 +29,7 @@ class Machine:
 def this_machine() -> Machine:
     gpu, gigabytes, driver, simulated = None, 0.0, None, False
     with suppress(pynvml.NVMLError):
-        pynvml.nvmlInit()
-        simulated = hasattr(pynvml.nvmlLib, "apexSimulator")
+        simulated = start_nvml(simulate=False)
         device = pynvml.nvmlDeviceGetHandleByIndex(0)
         gpu, driver = pynvml.nvmlDeviceGetName(device), pynvml.nvmlSystemGetDriverVersion()
         gigabytes = pynvml.nvmlDeviceGetMemoryInfo(device).free / 1e9
