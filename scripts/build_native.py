@@ -66,8 +66,8 @@ def build_shim(output: Path, flags: Sequence[str]) -> None:
     source = NATIVE / "intercept"
     with tempfile.TemporaryDirectory() as generated:
         generate_entries(Path(generated))
-        names = ("folder.c", "hazards.c", "letters.c", "pool_policy.c", "vocabulary.c")
-        shared = [NATIVE / "shared" / name for name in names]
+        names = ("folder", "grid_id", "hazards", "letters", "pool_policy", "vocabulary")
+        shared = [NATIVE / "shared" / f"{name}.c" for name in names]
         sources = [*sorted(source.rglob("*.[cS]")), *shared]
         own = [f"-I{source}", f"-I{generated}", f"-Wl,--version-script={generated}/exports.map"]
         # Whole-program inlining keeps the launch path short across files.

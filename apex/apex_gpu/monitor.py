@@ -38,13 +38,13 @@ from apex_gpu.ring.passed_over import MOST_PROBLEMS, PassedOver
 from apex_gpu.ring.segment import Segment, SegmentError
 from apex_gpu.ring.state import Schedule
 from apex_gpu.ring.unwatched import UnwatchedCounter
+from apex_gpu.scheduler.code_checker import CodeChecker
 from apex_gpu.scheduler.published import published_schedule
 from apex_gpu.snapshot import Snapshot
 from apex_gpu.text import counted, printable
 
 if TYPE_CHECKING:
     from apex_gpu.access import Analyzer
-    from apex_gpu.scheduler.service import Scheduler
 
 UPDATE_SECONDS, UPDATE_RECORDS = 0.5, 65_536
 RECENT_SECONDS = 30.0
@@ -62,7 +62,7 @@ class _Follower:
         self._is_waiting = False
         self.gpus: list[str] = []
         self.oracle: Oracle | None = None
-        self.scheduler: Scheduler | None = None
+        self.scheduler: CodeChecker | None = None
 
     @property
     def patience(self) -> float:
@@ -180,9 +180,11 @@ class Monitor:
         if self._analyzer:
             self._analyzer.close()
 
-    def _scheduler_for(self, segment: Segment) -> "Scheduler | None":
-        if segment.identity.uid != os.geteuid() or not segment.is_enabled("reorder"):
+    def _scheduler_for(self, segment: Segment) -> CodeChecker | None:
+        if segment.identity.uid != os.geteuid():
             return None
+        if not segment.is_enabled("reorder"):
+            return CodeChecker(segment) if segment.is_enabled("batch") else None
         from apex_gpu.access import Analyzer
         from apex_gpu.scheduler.service import Scheduler
 

@@ -8,7 +8,7 @@
 #include "pool_plan.h"
 
 #define APEX_MAGIC 0x58455041
-#define APEX_LAYOUT_VERSION 2
+#define APEX_LAYOUT_VERSION 3
 #define APEX_RING_RECORDS 32768
 #define APEX_MAX_NAMES 8192
 #define APEX_NAME_BYTES 1048576
@@ -78,6 +78,7 @@ enum apex_reason {
     APEX_ANALYSING,
     APEX_NO_BRANCHES,
     APEX_BAD_PLAN,
+    APEX_GRID_ID,
     APEX_REASON_COUNT
 };
 

@@ -1,6 +1,6 @@
-/* What the shim and the scheduler send each other. Beside a segment `NAME.apex`, letter N is the
- * file `NAME.N.ask`, and its answer `NAME.N.answer`. The reader removes each.
- * cffi parses this file too, so it holds plain declarations only. */
+/* What the shim and the control plane send each other. Beside a segment `NAME.apex`, letter N is
+ * the file `NAME.N.ask`, and its answer `NAME.N.answer`. The reader removes each. cffi parses this
+ * file too, so it holds plain declarations only. */
 #ifndef APEX_LETTERS_H
 #define APEX_LETTERS_H
 
@@ -16,7 +16,8 @@ enum apex_letter_kind {
     APEX_LETTER_KERNEL, /* a name, answered by apex_footprint. `detail`: the architecture */
     APEX_LETTER_BATCH,  /* apex_work_counts, tasks, spans and order, answered by apex_plan_head */
     APEX_LETTER_GRAPH,  /* the same, for a graph of the program's own */
-    APEX_LETTER_TIMES   /* apex_plan_times */
+    APEX_LETTER_TIMES,  /* apex_plan_times */
+    APEX_LETTER_PACKED_CODE /* some entries of a fatbin, answered by apex_code_check */
 };
 
 struct apex_letter {
@@ -24,6 +25,10 @@ struct apex_letter {
     uint64_t detail;
     uint32_t kind;
     uint32_t about; /* the letter that held a kernel's image, or the work that was timed */
+};
+
+struct apex_code_check {
+    uint64_t may_read_grid_id;
 };
 
 /* Followed by words. Each bit of `bases` is an address, which some word's pointer must start. */

@@ -35,6 +35,9 @@ int apex_file_is_held(int file);
 /* Removes the files of dead processes and runs. */
 void apex_folder_clean(int folder);
 
+/* grid_id.c. 0 only for a cubin or PTX that surely does not read %gridid. Safe on any contents. */
+int apex_may_read_grid_id(const char *code, size_t size);
+
 /* ring_reader.c. Copies up to `capacity` records of a segment's file from *cursor on, and advances
  * it. Records overwritten before they were read are added to *dropped. Returns how many, or -1 if
  * the file is too short. Safe on any contents. */

@@ -17,7 +17,7 @@ static const struct {
     [APEX_LAUNCH_BLOCKING] = {"launch_blocking", "CUDA_LAUNCH_BLOCKING is set"},
     [APEX_PROFILER] = {"profiler", "a profiler is attached"},
     [APEX_DEBUGGER] = {"debugger", "a debugger or tracer is attached"},
-    [APEX_LOGGING] = {"logging", "cuBLAS logging is on"},
+    [APEX_LOGGING] = {"logging", "the driver's or cuBLAS's logging is on"},
     [APEX_OLD_DRIVER] = {"old_driver", "the driver is older than CUDA 12.4"},
     [APEX_MISSING_FUNCTION] = {"missing_function", "the driver lacks a function that APEX needs"},
     [APEX_BYPASSED] = {"bypassed", "a library makes calls that APEX cannot see"},
@@ -53,6 +53,7 @@ static const struct {
     [APEX_ANALYSING] = {"analysing", "the kernels were still being analysed"},
     [APEX_NO_BRANCHES] = {"no_branches", "too few kernels are known to be independent"},
     [APEX_BAD_PLAN] = {"bad_plan", "a plan failed its check, and was not used"},
+    [APEX_GRID_ID] = {"grid_id", "its kernels may read %gridid, which a graph would repeat"},
 };
 
 const char *apex_feature_name(unsigned feature) {

@@ -1,5 +1,4 @@
 import random
-import sys
 
 import pytest
 
@@ -42,12 +41,6 @@ def test_fatbin(build, analyse, mode, flag):
     image = build(*for_architectures(80, 90, 100), *compressed(mode))
     assert {entry.flags & 0xA000 for entry in fatbin.entries(image)} == {flag}
     assert launch(analyse(image + b"trailing", ["pick"])["pick"]) == ("", "b")
-
-
-def test_missing_decompressor(build, analyse, monkeypatch):
-    monkeypatch.setitem(sys.modules, "zstandard", None)
-    image = build(*for_architectures(90), *compressed("size"))
-    assert "zstandard is not installed" in analyse(image, ["pick"])["pick"].reason
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,7 @@ def test_memory_is_counted_and_described():
     open_context()
     base = int(ok(cu.cuMemAlloc(5 << 20)))
     assert base % 256 == 0
-    assert ok(cu.cuMemGetInfo()) == [3 << 20, 8 << 20]
+    assert ok(cu.cuMemGetInfo()) == [2 << 20, 8 << 20], "a block takes whole pages"
     fails(cu.cuMemAllocAsync(4 << 20, 0), "OUT_OF_MEMORY")
     assert list(map(int, ok(cu.cuMemGetAddressRange(base + 9)))) == [base, 5 << 20]
     memory_type = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE

@@ -46,8 +46,8 @@ def test_another_process_shows_while_it_lives():
     processes, used = nvml.nvmlDeviceGetComputeRunningProcesses(handle), memory_used(handle)
     os.kill(child, 9)
     os.waitpid(child, 0)
-    assert [(p.pid, p.usedGpuMemory) for p in processes] == [(child, 3 << 20)]
-    assert (used, memory_used(handle)) == (3 << 20, 0)
+    assert [(p.pid, p.usedGpuMemory) for p in processes] == [(child, 4 << 20)]
+    assert (used, memory_used(handle)) == (4 << 20, 0)
     assert nvml.nvmlDeviceGetComputeRunningProcesses(handle) == []
 
 

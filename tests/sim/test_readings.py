@@ -87,14 +87,14 @@ def test_each_step_of_the_start_is_tried_again():
 
 def with_memory_in_use():
     open_context()
-    ok(cu.cuMemAlloc(3 * MIB))
+    ok(cu.cuMemAlloc(4 * MIB))
     return GpuReader().read()
 
 
 @simulated(reserved_mb=500, memory_mb=1000)
 def test_memory_used_leaves_out_the_drivers_reserve():
     [gpu] = with_memory_in_use()
-    assert (gpu.memory_used_bytes, gpu.memory_total_bytes) == (3 * MIB, 1500 * MIB)
+    assert (gpu.memory_used_bytes, gpu.memory_total_bytes) == (4 * MIB, 1500 * MIB)
     assert company_on(gpu.uuid) == Company.NONE
 
 
@@ -104,7 +104,7 @@ def test_memory_used_leaves_out_the_drivers_reserve():
 )
 def test_an_old_driver_gives_every_reading():
     [gpu] = with_memory_in_use()
-    assert (gpu.memory_used_bytes, gpu.unavailable) == (3 * MIB, {})
+    assert (gpu.memory_used_bytes, gpu.unavailable) == (4 * MIB, {})
 
 
 @simulated(fail=f"nvmlDeviceGetCurrentClocksThrottleReasons:0:{NOT_FOUND}")
@@ -117,7 +117,7 @@ def test_a_mig_instance_has_its_own_memory_its_gpus_clocks_and_no_power():
     whole, idle, used = with_memory_in_use()
     assert [each.number for each in (whole, idle, used)] == ["0", "0:0", "0:2"]
     assert (idle.memory_used_bytes, idle.process_count) == (0, 0)
-    assert (used.memory_used_bytes, used.process_count) == (3 * MIB, 1)
+    assert (used.memory_used_bytes, used.process_count) == (4 * MIB, 1)
     assert (used.memory_total_bytes, whole.memory_total_bytes) == (1000 * MIB, 2000 * MIB)
     assert (used.mig_parent, used.sm_clock_hertz) == (whole.uuid, whole.sm_clock_hertz)
     assert whole.power_watts and (used.power_watts, used.energy_joules) == (None, None)

@@ -4,8 +4,10 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import lz4.block
+import zstandard
+
 from apex_gpu.access.result import Unresolved
-from apex_gpu.access.tools import INSTALL_HINT
 
 MAGIC = b"\x50\xed\x55\xba\x01\x00"
 PTX, CUBIN = 1, 2
@@ -30,10 +32,7 @@ class Entry:
         if self.unpacked_size > MAX_UNPACKED_BYTES:
             raise Unresolved("its module is larger than 1 GiB")
         packed = self.payload[: self.packed_size]
-        try:
-            return (_unpack_lz4 if self.flags & _LZ4 else _unpack_zstd)(packed, self.unpacked_size)
-        except ImportError as error:
-            raise Unresolved(f"{error.name} is not installed ({INSTALL_HINT})") from error
+        return (_unpack_lz4 if self.flags & _LZ4 else _unpack_zstd)(packed, self.unpacked_size)
 
 
 def size(image: bytes, start: int = 0) -> int:
@@ -42,7 +41,10 @@ def size(image: bytes, start: int = 0) -> int:
 
 def entries(image: bytes) -> Iterator[Entry]:
     """Raises ValueError or struct.error on a damaged image."""
-    at, end = _HEADER.unpack_from(image)[0], size(image)
+    return entries_between(image, _HEADER.unpack_from(image)[0], size(image))
+
+
+def entries_between(image: bytes, at: int, end: int) -> Iterator[Entry]:
     while at < end:
         kind, header, length, packed, architecture, flags, unpacked = _ENTRY.unpack_from(image, at)
         start, at = at + header, at + header + length
@@ -52,8 +54,6 @@ def entries(image: bytes) -> Iterator[Entry]:
 
 
 def _unpack_lz4(packed: memoryview, length: int) -> bytes:
-    import lz4.block
-
     try:
         return bytes(lz4.block.decompress(packed, uncompressed_size=length))
     except lz4.block.LZ4BlockError as error:
@@ -61,8 +61,6 @@ def _unpack_lz4(packed: memoryview, length: int) -> bytes:
 
 
 def _unpack_zstd(packed: memoryview, length: int) -> bytes:
-    import zstandard
-
     try:
         return zstandard.ZstdDecompressor().stream_reader(packed).read(length)
     except zstandard.ZstdError as error:

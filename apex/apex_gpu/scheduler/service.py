@@ -1,6 +1,5 @@
-"""Answers one live process's letters."""
+"""Answers the letters of one live process that has `reorder` on."""
 
-import time
 from collections import Counter, defaultdict
 from concurrent.futures import Future
 from contextlib import suppress
@@ -14,11 +13,11 @@ from apex_gpu.ring.folder import POLL_SECONDS
 from apex_gpu.ring.segment import LONGEST_NAME, Segment
 from apex_gpu.ring.state import Dag, KernelBarrier, Schedule
 from apex_gpu.scheduler import footprint
-from apex_gpu.scheduler.mailbox import Letter, Mailbox, checksum, structure
+from apex_gpu.scheduler.code_checker import HEARTBEAT_SECONDS, CodeChecker
+from apex_gpu.scheduler.mailbox import Letter, checksum, structure
 from apex_gpu.scheduler.published import publish
 from apex_gpu.scheduler.work import Work
 
-HEARTBEAT_SECONDS = 1.0
 MOST_IMAGE_BYTES = 2 << 30
 MOST_BARRIERS, MOST_DAGS, MOST_PLANS = 50, 3, 256
 TIMES = structure("apex_plan_times")
@@ -34,12 +33,10 @@ REASONS = {
 OUTCOMES = ("kept", "no_gain", "untimed", "no_branches")  # the most telling first
 
 
-class Scheduler:
-    """Raises SegmentError, as its segment does."""
-
+class Scheduler(CodeChecker):
     def __init__(self, segment: Segment, analyzer: Analyzer) -> None:
-        self._segment, self._analyzer, self._mailbox = segment, analyzer, Mailbox(segment)
-        self._next_heartbeat = 0.0
+        super().__init__(segment)
+        self._segment, self._analyzer = segment, analyzer
         self._images: dict[int, bytes] = {}
         self._analyses: list[tuple[Future[dict[str, Result]], list[Letter]]] = []
         self._reasons: dict[str, str] = {}  # by kernel
@@ -49,31 +46,27 @@ class Scheduler:
     @property
     def patience(self) -> float:
         """How long it can go without a poll. A letter wakes the monitor by itself."""
-        return POLL_SECONDS if self._analyses else 2 * HEARTBEAT_SECONDS
+        return min(super().patience, POLL_SECONDS if self._analyses else 2 * HEARTBEAT_SECONDS)
 
-    def poll(self) -> None:
-        # A folder that is full or gone leaves the program in its own order.
-        with suppress(OSError):
-            if time.monotonic() >= self._next_heartbeat:
-                self._next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
-                self._mailbox.beat()
-            self._read_letters()
-            self._answer_kernels()
+    def _read(self, letters: list[Letter]) -> None:
+        super()._read(letters)
+        self._read_own(letters)
+        self._answer_kernels()
 
-    def _read_letters(self) -> None:
+    def _read_own(self, letters: list[Letter]) -> None:
         kernels: dict[tuple[int, int], list[Letter]] = defaultdict(list)
         has_news = False
-        for letter in self._mailbox.letters():
+        for letter in letters:
             if letter.kind == lib.APEX_LETTER_IMAGE:
                 self._keep_image(letter)
             elif letter.kind == lib.APEX_LETTER_KERNEL:
                 kernels[letter.about, letter.detail].append(letter)
-            else:
+            elif letter.kind != lib.APEX_LETTER_PACKED_CODE:
                 with suppress(ValueError):
                     self._plan_or_note(letter)
                     has_news = True
-        for (image, architecture), letters in kernels.items():
-            self._analyses.append((self._analyse(image, architecture, letters), letters))
+        for (image, architecture), asked in kernels.items():
+            self._analyses.append((self._analyse(image, architecture, asked), asked))
         if has_news:
             publish(self._segment.path, self._schedule())
 

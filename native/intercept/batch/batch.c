@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "batch/chain.h"
+#include "batch/grid_ids.h"
 #include "core/call.h"
 #include "core/gate.h"
 #include "core/lock.h"
@@ -15,7 +16,9 @@
 
 enum { PREFIX = 6, MIN_LENGTH = 12, SHORT_LENGTH = 24, LONG_LENGTH = MAX_CHAIN_LENGTH };
 static const size_t MAX_LENGTHS[] = {LONG_LENGTH, SHORT_LENGTH};
-enum { MAX_NODES = 8192, MAX_STARTS = 16384, SIGHTINGS_TO_TRY = 3 };
+/* The driver never gives back the 4 KB of device memory that a node takes. */
+enum { MAX_NODES = 2048, MAX_NODES_TO_REORDER = 8192 };
+enum { MAX_STARTS = 16384, SIGHTINGS_TO_TRY = 3, MISSES_TO_START_AGAIN = 100000 };
 
 /* Building is paid for out of credit: a part of what repeated launches would have saved in a
  * graph, and of what they do save. In nanoseconds a launch. */
@@ -43,7 +46,7 @@ struct backlog {
 static struct spinlock cache_lock SUBMITTER_WRITES OWN_LINE;
 static struct map starts SUBMITTER_WRITES;
 static struct start *launching SUBMITTER_WRITES; /* its graph is on its way into the driver */
-static size_t launches_to_skip SUBMITTER_WRITES, node_count;
+static size_t launches_to_skip SUBMITTER_WRITES, misses_when_full SUBMITTER_WRITES, node_count;
 static uint64_t credit SUBMITTER_WRITES, streams_destroyed, next_pause;
 
 void batch_note_stream_destroyed(void) { ADD(streams_destroyed, 1); }
@@ -107,6 +110,22 @@ static size_t choose_length(const struct backlog *backlog, const struct start *o
 
 static void give_up(const char *step) { step_aside(APEX_BATCH, APEX_GRAPH_REFUSED, step); }
 
+/* Asks about all of them, so that the answers come together. */
+static bool may_be_batched(struct queued_launch *const *launches, size_t count) {
+    enum apex_reason obstacle = APEX_ACTIVE;
+    for (size_t i = 0; i < count; i++) {
+        enum apex_reason reason = grid_id_check_advance(
+            launch_read(launches[i]->operation.entry, launches[i]->copy.args).function);
+        obstacle = reason ? reason : obstacle;
+    }
+    if (!obstacle || !node_count) {
+        lock();
+        feature_report(APEX_BATCH, obstacle, "");
+        unlock();
+    }
+    return !obstacle;
+}
+
 static void consider_building(struct backlog *backlog, struct start *start, size_t size) {
     struct slot *slot = &start->sizes[size];
     if (++slot->sightings < larger(SIGHTINGS_TO_TRY, slot->next_try) ||
@@ -122,6 +141,8 @@ static void consider_building(struct backlog *backlog, struct start *start, size
         slot->candidate = sequence;
         return;
     }
+    if (!may_be_batched(backlog->launches, length))
+        return;
     credit -= length * BUILD_COST;
     slot->chain = chain_build(backlog->launches, length);
     if (slot->chain)
@@ -130,9 +151,15 @@ static void consider_building(struct backlog *backlog, struct start *start, size
         give_up("building");
 }
 
+static bool is_full(void) {
+    return node_count + LONG_LENGTH > (reorder_is_on() ? MAX_NODES_TO_REORDER : MAX_NODES);
+}
+
 static struct slot *find_chain(struct backlog *backlog) {
-    if (node_count > MAX_NODES || starts.count > MAX_STARTS)
+    if (misses_when_full > MISSES_TO_START_AGAIN || starts.count > MAX_STARTS) {
         map_remove_if(&starts, destroy_if_in, NULL);
+        misses_when_full = 0;
+    }
     word key = hash_of(backlog->launches, PREFIX);
     struct start *start = as_pointer(map_get(&starts, key));
     if (!start) {
@@ -142,7 +169,7 @@ static struct slot *find_chain(struct backlog *backlog) {
         return NULL;
     }
     for (size_t size = 0; size < COUNT_OF(start->sizes); size++) {
-        if (!start->sizes[size].chain)
+        if (!start->sizes[size].chain && !is_full())
             consider_building(backlog, start, size);
         struct chain *chain = start->sizes[size].chain;
         if (chain && gather(backlog, chain_length(chain)) && chain_fits(chain, backlog->launches)) {
@@ -150,6 +177,7 @@ static struct slot *find_chain(struct backlog *backlog) {
             return &start->sizes[size];
         }
     }
+    misses_when_full += is_full();
     credit = smaller(credit + CREDIT_FOR_MISS, MAX_CREDIT);
     return NULL;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "batch/graph_memory.h"
 #include "driver/driver.h"
 
 struct chain {
@@ -89,7 +90,7 @@ struct chain *chain_build_branched(struct queued_launch *const *launches, size_t
     }
     CUstreamCaptureMode mode = capture_mode_exchange(CU_STREAM_CAPTURE_MODE_RELAXED);
     if (result == CUDA_SUCCESS)
-        result = driver.cuGraphInstantiateWithFlags(&chain->executable, chain->graph, 0);
+        result = graph_memory_instantiate(&chain->executable, chain->graph);
     capture_mode_exchange(mode);
     if (result == CUDA_SUCCESS)
         return chain;

@@ -83,6 +83,7 @@ void matmul_note_trial_call(const struct entry *entry, const word *args) {
     case CLASS_stream_query:
     case CLASS_primary_state:
     case CLASS_pointer_query:
+    case CLASS_image_look_up:
         break;
     default:
         trial->outcome.can_be_queued = false;

@@ -30,7 +30,8 @@ static inline int handle(struct entry *entry, word *args) {
 }
 
 static COLD int dispatch_slowly(struct entry *entry, word *args) {
-    if (entry->kind == CLASS_proc_address)
+    /* These work before the driver has started. */
+    if (entry->kind == CLASS_proc_address || entry->kind == CLASS_log_callback)
         return entry->handle(entry, args);
     if (self.is_submitting) {
         matmul_note_queued_call(entry);

@@ -50,6 +50,7 @@ static void parse(void) {
     parsed.always_defer = parsed.lag_microseconds || strcmp(setting("APEX_SUBMIT"), "always") == 0;
     parsed.always_reorder = strcmp(setting("APEX_REORDER"), "always") == 0;
     parsed.pool_ignores_plan = strcmp(setting("APEX_POOL"), "always") == 0;
+    parsed.driver_logs_to_file = *setting("CUDA_LOG_FILE");
     parsed.pool_bytes = number_in("APEX_POOL_MB", 20);
     parsed.spill_bytes = number_in("APEX_SPILL_MB", 20);
     parsed.spill_refusals = number_in("APEX_SPILL_REFUSALS", 0);

@@ -12,7 +12,7 @@ struct options {
     bool always_defer;
     bool always_reorder; /* with no trial */
     unsigned lag_microseconds;
-    bool pool_ignores_plan;
+    bool pool_ignores_plan, driver_logs_to_file;
     uint64_t pool_bytes, spill_bytes, spill_refusals; /* each may be NOT_SET */
     char run[33];                                     /* empty outside `apex run` */
 };

@@ -76,9 +76,8 @@ static void store_value(struct family *family, const struct request *request) {
 
 /* A CUkernel's attribute reaches every context of the device that it is set for. */
 static bool reaches_other_contexts(const struct request *request) {
-    CUdevice current = 0;
-    return request->has_device && (contexts_share_a_device() || !driver.cuCtxGetDevice ||
-                                   driver.cuCtxGetDevice(&current) || current != request->device);
+    return request->has_device &&
+           (contexts_share_a_device() || current_device() != request->device);
 }
 
 /* The most dynamic shared memory with which a launch is sure to survive the change, or -1. */

@@ -1,6 +1,7 @@
 #include "driver/contexts.h"
 
 #include "batch/batch.h"
+#include "batch/graph_memory.h"
 #include "blas/objects.h"
 #include "core/failure.h"
 #include "core/gate.h"
@@ -9,6 +10,7 @@
 #include "driver/captures.h"
 #include "driver/driver.h"
 #include "driver/events.h"
+#include "driver/images.h"
 #include "driver/kernels.h"
 #include "driver/ranges.h"
 #include "driver/streams.h"
@@ -143,7 +145,11 @@ int on_unknown(struct entry *entry, word *args) {
 }
 
 static int unload(struct entry *entry, const word *args, CUcontext context) {
-    struct call call = teardown_begin(entry, args, context);
+    drain_and_drop_graphs(context);
+    if (entry->function->signature[0])
+        images_forget(as_pointer(args[0]));
+    struct call call = call_inline(entry, args, ORDER(WITHOUT_DRAIN));
+    lock();
     forget_modules();
     return state_change_end(&call);
 }
@@ -179,11 +185,16 @@ int on_primary_retain(struct entry *entry, word *args) {
     return result;
 }
 
+/* Needs the lock, and lets go of it meanwhile. */
 static void context_gone(CUcontext context) {
     forget_context(context);
     captures_context_gone(context);
     failure_context_gone(context);
     arenas_context_gone(context);
+    graph_memory_forget(context);
+    unlock();
+    images_forget_context(context);
+    lock();
 }
 
 /* The same as teardown_begin(), for a call that may end the context. */

@@ -1,5 +1,7 @@
 #include "driver/driver.h"
 
+#include <stdlib.h>
+
 #include "loader/binding.h"
 
 struct driver driver;
@@ -31,7 +33,7 @@ static const char *first_missing_for_memory(const char *const *own) {
     const char *missing =
         first_missing((const char *[]){EACH_FUNCTION_FOR_SUBMIT(NAME) EACH_FUNCTION_FOR_TIMING(NAME)
                                            EACH_FUNCTION_FOR_POOL(NAME) "cuDeviceGetAttribute",
-                                       NULL});
+                                       "cuMemGetInfo_v2", NULL});
     return missing ? missing : first_missing(own);
 }
 
@@ -65,9 +67,29 @@ CUcontext current_context(void) {
     return context;
 }
 
+/* With no context these two do not ask, as the driver would log an error. */
+CUdevice current_device(void) {
+    CUdevice device = NO_DEVICE;
+    if (current_context() && driver.cuCtxGetDevice)
+        driver.cuCtxGetDevice(&device);
+    return device;
+}
+
 word current_context_id(void) {
     unsigned long long id = 0;
-    return likely(driver.cuCtxGetId) && driver.cuCtxGetId(NULL, &id) == CUDA_SUCCESS ? id + 1 : 0;
+    CUcontext context = current_context();
+    return likely(context && driver.cuCtxGetId) && !driver.cuCtxGetId(context, &id) ? id + 1 : 0;
+}
+
+unsigned driver_architecture(CUdevice device) {
+    int major = 0, minor = 0;
+    driver.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+    driver.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+    return (unsigned)(10 * major + minor);
+}
+
+bool driver_ignores_machine_code(void) {
+    return getenv("CUDA_FORCE_PTX_JIT") || getenv("CUDA_FORCE_JIT");
 }
 
 CUstreamCaptureMode capture_mode_exchange(CUstreamCaptureMode mode) {

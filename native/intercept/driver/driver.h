@@ -5,6 +5,7 @@
 #include "base.h"
 
 enum { MIN_DRIVER_VERSION = 12040 }; /* brought cuFuncGetParamInfo */
+enum { NO_DEVICE = -1 };
 
 // clang-format off
 #define EACH_FUNCTION_FOR_SUBMIT(X)                                                                \
@@ -17,16 +18,16 @@ enum { MIN_DRIVER_VERSION = 12040 }; /* brought cuFuncGetParamInfo */
     X(cuEventQuery) X(cuThreadExchangeStreamCaptureMode)
 #define EACH_FUNCTION_FOR_BATCH(X)                                                                 \
     X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode_v2) X(cuGraphInstantiateWithFlags)   \
-    X(cuGraphExecKernelNodeSetParams_v2) X(cuGraphLaunch) X(cuGraphExecDestroy)
+    X(cuGraphExecKernelNodeSetParams_v2) X(cuGraphLaunch) X(cuGraphExecDestroy)                   \
+    X(cuDeviceGetAttribute) X(cuFuncGetModule) X(cuMemGetInfo_v2)
 #define EACH_FUNCTION_FOR_REORDER(X)                                                               \
-    X(cuDeviceGetAttribute) X(cuPointerGetAttributes) X(cuFuncGetModule) X(cuKernelGetFunction)    \
+    X(cuPointerGetAttributes) X(cuKernelGetFunction)                                               \
     X(cuEventDestroy_v2) X(cuStreamWaitEvent) X(cuGraphClone) X(cuGraphExecGetFlags)               \
     X(cuGraphGetNodes) X(cuGraphGetEdges_v2) X(cuGraphNodeGetType) X(cuGraphAddDependencies_v2)    \
     X(cuGraphRemoveDependencies_v2) X(cuGraphKernelNodeGetParams_v2)                               \
     X(cuGraphKernelNodeGetAttribute) X(cuGraphMemsetNodeGetParams) X(cuGraphMemcpyNodeGetParams)
 #define EACH_FUNCTION_FOR_POOL(X)                                                                  \
-    X(cuMemAlloc_v2) X(cuMemFree_v2) X(cuMemGetInfo_v2) X(cuDeviceTotalMem_v2)                     \
-    X(cuCtxSynchronize) X(cuCtxRecordEvent)
+    X(cuMemAlloc_v2) X(cuMemFree_v2) X(cuDeviceTotalMem_v2) X(cuCtxSynchronize) X(cuCtxRecordEvent)
 #define EACH_FUNCTION_FOR_COMPRESS(X)                                                              \
     X(cuMemCreate) X(cuMemRelease) X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemMap)          \
     X(cuMemUnmap) X(cuMemSetAccess) X(cuMemGetAllocationGranularity)                               \
@@ -39,7 +40,7 @@ enum { MIN_DRIVER_VERSION = 12040 }; /* brought cuFuncGetParamInfo */
     EACH_FUNCTION_FOR_SUBMIT(X) EACH_FUNCTION_FOR_TIMING(X) EACH_FUNCTION_FOR_BATCH(X)             \
     EACH_FUNCTION_FOR_POOL(X) EACH_FUNCTION_FOR_COMPRESS(X) EACH_FUNCTION_FOR_L2(X)                \
     EACH_FUNCTION_FOR_SPILL(X) X(cuDriverGetVersion) X(cuGetErrorName) X(cuDeviceGetCount)         \
-    X(cuDeviceGetUuid_v2) X(cuPointerGetAttribute) X(cuMemGetAddressRange_v2)                      \
+    X(cuDeviceGetUuid_v2) X(cuMemGetAddressRange_v2) X(cuLogsCurrent) X(cuLogsDumpToMemory)        \
     EACH_FUNCTION_FOR_REORDER(X)
 // clang-format on
 
@@ -57,6 +58,12 @@ const char *driver_find_missing_function(enum apex_feature feature);
 bool driver_can_time_kernels(void);
 /* NULL if there is none. */
 CUcontext current_context(void);
+/* NO_DEVICE if there is no current context. */
+CUdevice current_device(void);
+/* Such as 90, or 0. */
+unsigned driver_architecture(CUdevice device);
+/* Whether it was told to compile PTX even where a module has machine code. */
+bool driver_ignores_machine_code(void);
 /* Unlike a handle, it never comes to mean another context. 0 if there is none. */
 word current_context_id(void);
 /* Returns the thread's former mode. Unless it is relaxed, destroying a graph, freeing memory or

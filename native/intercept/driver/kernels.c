@@ -8,6 +8,7 @@
 #include "core/trace.h"
 #include "driver/captures.h"
 #include "driver/driver.h"
+#include "driver/logs.h"
 
 enum { MAX_REMEMBERED = 1 << 19 };
 
@@ -89,11 +90,13 @@ void kernels_forget(void) {
 /* A launch takes either kind of handle, and only the driver can tell which it is. */
 const char *kernel_name(void *handle, bool *is_function) {
     const char *name = NULL;
-    *is_function = driver.cuFuncGetName && driver.cuFuncGetName(&name, handle) == CUDA_SUCCESS;
-    if (*is_function ||
-        (driver.cuKernelGetName && driver.cuKernelGetName(&name, handle) == CUDA_SUCCESS))
-        return name;
-    return NULL;
+    if (!driver.cuFuncGetName || !driver.cuKernelGetName || !logs_can_be_muted())
+        return NULL;
+    logs_mute();
+    *is_function = driver.cuFuncGetName(&name, handle) == CUDA_SUCCESS;
+    bool is_named = *is_function || driver.cuKernelGetName(&name, handle) == CUDA_SUCCESS;
+    logs_unmute();
+    return is_named ? name : NULL;
 }
 
 static struct family *family_named(const char *name) {
@@ -149,22 +152,17 @@ static bool may_have_cluster_size(void *handle, bool is_function) {
 }
 
 int kernel_places(void *handle, struct parameter_place places[MAX_PARAMETERS], bool *is_function) {
-    *is_function = true;
-    int count = read_places(handle, true, places);
-    if (count <= 0) {
-        int as_kernel = read_places(handle, false, places);
-        kernel_name(handle, is_function);
-        if (as_kernel > 0 || !*is_function) {
-            count = as_kernel;
-            *is_function = false;
-        }
-    }
+    if (!kernel_name(handle, is_function))
+        return -1;
+    logs_mute();
+    int count = read_places(handle, *is_function, places);
+    logs_unmute();
     return count;
 }
 
 COLD void kernel_learn_parameters(void *handle) {
     struct parameter_place places[MAX_PARAMETERS];
-    bool is_function;
+    bool is_function = false;
     int count = kernel_places(handle, places, &is_function);
     struct parameters *parameters =
         count < 0 ? NULL : malloc(sizeof *parameters + (size_t)count * sizeof *parameters->sizes);

@@ -89,13 +89,11 @@ static CUcontext noted_context;
 static COLD void note_kernel_and_device(CUfunction function) {
     unlock();
     kernel_learn_name(function);
-    CUdevice device = 0;
-    bool has_device = driver.cuCtxGetDevice && !driver.cuCtxGetDevice(&device) &&
-                      (unsigned)device < APEX_MAX_DEVICES;
+    CUdevice device = current_device();
     CUcontext context = current_context();
     lock();
     noted_context = context;
-    if (has_device)
+    if ((unsigned)device < APEX_MAX_DEVICES)
         segment->counters.devices_used |= (uint64_t)1 << device;
 }
 

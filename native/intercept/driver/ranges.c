@@ -57,12 +57,14 @@ void ranges_forget(void) {
     generation++;
 }
 
+/* Unlike cuPointerGetAttribute, this logs no error for an address on the host. */
 static bool is_plain_device_memory(CUdeviceptr address) {
+    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        CU_POINTER_ATTRIBUTE_IS_MANAGED};
     unsigned type = 0, is_managed = 0;
-    return !driver.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) &&
-           type == CU_MEMORYTYPE_DEVICE &&
-           !driver.cuPointerGetAttribute(&is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, address) &&
-           !is_managed;
+    return !driver.cuPointerGetAttributes(COUNT_OF(attributes), attributes,
+                                          (void *[]){&type, &is_managed}, address) &&
+           type == CU_MEMORYTYPE_DEVICE && !is_managed;
 }
 
 void range_learn(struct access access) {
@@ -71,7 +73,7 @@ void range_learn(struct access access) {
     uint64_t before = generation;
     unlock();
     struct access range = access;
-    if (!is_wanted || !access.bytes || !driver.cuPointerGetAttribute ||
+    if (!is_wanted || !access.bytes || !driver.cuPointerGetAttributes ||
         !driver.cuMemGetAddressRange_v2 || !is_plain_device_memory(access.start) ||
         driver.cuMemGetAddressRange_v2(&range.start, &range.bytes, access.start))
         return;

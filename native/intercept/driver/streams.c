@@ -10,6 +10,7 @@
 #include "driver/captures.h"
 #include "driver/contexts.h"
 #include "driver/driver.h"
+#include "driver/logs.h"
 
 /* From a stream, or a context for its legacy stream, to its context. Contexts are aligned, so the
  * low bit is free to say that the stream does not synchronise with the legacy one. */
@@ -53,7 +54,11 @@ static word describe(CUstream stream) {
         return (word)current_context();
     CUcontext context = NULL;
     unsigned flags = 0;
-    if (driver.cuStreamGetCtx(stream, &context) || driver.cuStreamGetFlags(stream, &flags))
+    logs_mute();
+    bool is_known =
+        !driver.cuStreamGetCtx(stream, &context) && !driver.cuStreamGetFlags(stream, &flags);
+    logs_unmute();
+    if (!is_known)
         return 0;
     return (word)context | (flags & CU_STREAM_NON_BLOCKING ? NON_BLOCKING : 0);
 }

@@ -99,6 +99,7 @@ static bool serves_only_queue(enum function_class kind) {
     case CLASS_event_record:
     case CLASS_event_wait:
     case CLASS_stream_query:
+    case CLASS_image_look_up:
         return true;
     default:
         return false;
@@ -135,6 +136,8 @@ static bool may_start_work(enum function_class kind) {
     case CLASS_event_elapsed:
     case CLASS_get_device:
     case CLASS_primary_state:
+    case CLASS_image_look_up:
+    case CLASS_log_position:
         return false;
     default:
         return true;

@@ -77,26 +77,11 @@ COLD struct arena *arena_create(word context_id) {
     return arena;
 }
 
-static uint64_t footprint_of(const struct block *block) {
-    if (block->memory == MEMORY_SPILLED)
-        return 0;
-    return block->bytes > SMALL_BLOCK_BYTES ? round_up(block->bytes, DEVICE_PAGE_BYTES)
-                                            : block->bytes;
-}
-
 uint64_t arenas_footprint_on(CUdevice device) {
     uint64_t bytes = 0;
     for (size_t i = 0; arena_number(i); i++)
         bytes += arenas[i]->device == device ? arenas[i]->footprint : 0;
     return bytes;
-}
-
-static bool is_cached(enum block_state state) { return state > BLOCK_LEAVING; }
-
-static void move(struct block *block, enum block_state state) {
-    if (is_cached(state) != is_cached(block->state))
-        block->arena->footprint += is_cached(state) ? footprint_of(block) : -footprint_of(block);
-    block_set_state(block, state);
 }
 
 static void discard(struct block *block) {
@@ -106,8 +91,6 @@ static void discard(struct block *block) {
             link = &(*link)->next_doomed;
         *link = block->next_doomed;
     }
-    if (is_cached(block->state))
-        block->arena->footprint -= footprint_of(block);
     block_remove(block);
 }
 
@@ -116,10 +99,8 @@ struct block *arena_adopt(struct block model) {
     for (struct block *stale; (stale = block_overlapping(model.address, model.bytes));)
         discard(stale);
     struct block *block = block_add(model);
-    if (block && block->arena) {
+    if (block && block->arena)
         block->arena->allowance = excess(block->arena->allowance, block->bytes);
-        block->arena->footprint += is_cached(block->state) ? footprint_of(block) : 0;
-    }
     return block;
 }
 
@@ -134,7 +115,7 @@ struct block *arena_take(struct arena *arena, size_t bytes, uint64_t now) {
     uint64_t ahead_hits = arena->cache.ahead_hits;
     struct block *block = held_block(arena, apex_pool_take(&arena->cache, bytes, now), bytes);
     if (block)
-        move(block, BLOCK_LIVE);
+        block_set_state(block, BLOCK_LIVE);
     if (unlikely(arena->cache.ahead_hits != ahead_hits))
         segment->counters.pool_ahead_hits++;
     return block;
@@ -143,7 +124,7 @@ struct block *arena_take(struct arena *arena, size_t bytes, uint64_t now) {
 bool arena_give(struct block *block, uint64_t now) {
     bool is_wanted = apex_pool_give(&block->arena->cache, block->address, block->bytes, now);
     if (is_wanted)
-        move(block, BLOCK_HELD);
+        block_set_state(block, BLOCK_HELD);
     return is_wanted;
 }
 
@@ -162,7 +143,7 @@ bool arena_stock(struct arena *arena, const struct apex_pool_wish *wish, CUdevic
 }
 
 void arena_doom(struct block *block) {
-    move(block, BLOCK_DOOMED);
+    block_set_state(block, BLOCK_DOOMED);
     block->next_doomed = block->arena->doomed;
     block->arena->doomed = block;
 }
@@ -288,7 +269,7 @@ void arenas_context_gone(CUcontext context) {
         for (struct apex_pool_block held; apex_pool_evict(&arena->cache, &held);)
             continue;
         map_clear(&arena->pitches);
-        arena->id = arena->footprint = 0;
+        arena->id = 0;
         arena->doomed = NULL;
         arena->event = NULL;
     }

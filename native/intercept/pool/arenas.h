@@ -18,7 +18,7 @@ struct arena {
     CUevent event; /* for asking whether the context is idle; made at first need */
     struct block *doomed;
     uint64_t device_bytes;
-    uint64_t footprint; /* of its held and doomed blocks */
+    uint64_t footprint; /* what releasing its held and doomed blocks would free */
     uint64_t allowance; /* what may be allocated before free memory is measured again */
     uint64_t measured_until;
     struct map pitches;

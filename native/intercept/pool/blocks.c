@@ -5,8 +5,14 @@
 
 #include "core/map.h"
 #include "core/segment.h"
+#include "pool/arenas.h"
 
-static struct map by_address, sizes[BY_HANDLE + 1];
+/* The driver frees it with the last of its blocks. */
+struct page {
+    int used, cached;
+};
+
+static struct map by_address, pages, sizes[BY_HANDLE + 1];
 static void *by_range;
 static uint64_t live_bytes, peak_bytes, held_bytes, doomed_bytes, bytes_in[MEMORY_SPILLED + 1];
 static size_t hidden_count;
@@ -38,8 +44,33 @@ void blocks_note_peak_held(void) {
     *peak = larger(*peak, held_bytes);
 }
 
+static uint64_t freeable_bytes(const struct page *page) {
+    return page->cached && !page->used ? DEVICE_PAGE_BYTES : 0;
+}
+
+static void count_footprint(const struct block *block, int sign) {
+    bool is_cached = block->state > BLOCK_LEAVING;
+    if (block->page) {
+        uint64_t before = freeable_bytes(block->page);
+        *(is_cached ? &block->page->cached : &block->page->used) += sign;
+        block->arena->footprint += freeable_bytes(block->page) - before;
+    } else if (is_cached && block->memory != MEMORY_SPILLED) {
+        block->arena->footprint += round_up(block->bytes, DEVICE_PAGE_BYTES) * (uint64_t)sign;
+    }
+}
+
+static word page_key(const struct block *block) { return block->address / DEVICE_PAGE_BYTES; }
+
+static struct page *page_for(const struct block *block) {
+    if (!block->arena || block->memory != MEMORY_PLAIN || block->bytes >= DEVICE_PAGE_BYTES)
+        return NULL;
+    struct page *page = as_pointer(map_get(&pages, page_key(block)));
+    return page ? page : map_create_object(&pages, page_key(block), sizeof *page);
+}
+
 /* `sign` is 1 or -1. */
 static void count(const struct block *block, int sign) {
+    count_footprint(block, sign);
     uint64_t bytes = block->bytes * (uint64_t)sign;
     if (block->state != BLOCK_LIVE)
         POKE(hidden_count, hidden_count + (size_t)sign);
@@ -82,6 +113,8 @@ struct block *block_containing(CUdeviceptr address) { return block_overlapping(a
 static void destroy(struct block *block) {
     tdelete(block, &by_range, compare);
     count(block, -1);
+    if (block->page && !block->page->used && !block->page->cached)
+        free(as_pointer(map_remove(&pages, page_key(block))));
     show_totals();
     free(block);
 }
@@ -105,6 +138,7 @@ struct block *block_add(struct block model) {
         free(block);
         return NULL;
     }
+    block->page = page_for(block);
     count(block, 1);
     show_totals();
     return block;

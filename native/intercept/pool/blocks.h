@@ -5,8 +5,8 @@
 
 #include "base.h"
 
-/* The driver packs small blocks into pages, and rounds the others up to whole ones. */
-enum { SMALL_BLOCK_BYTES = 1 << 20, DEVICE_PAGE_BYTES = 2 << 20 };
+/* The driver packs blocks that are smaller than a page, and rounds the others up to whole ones. */
+enum { DEVICE_PAGE_BYTES = 2 << 20 };
 
 enum block_state {
     BLOCK_LIVE,    /* the program's */
@@ -22,6 +22,7 @@ struct block {
     size_t bytes;
     CUcontext context;
     struct arena *arena; /* NULL if the pool does not know its context */
+    struct page *page;   /* if it may share one */
     struct block *next_doomed;
     enum block_state state;
     enum block_memory memory;

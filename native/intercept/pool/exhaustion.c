@@ -10,7 +10,7 @@
 #include "pool/arenas.h"
 #include "pool/keeper.h"
 
-enum { EVERY_DEVICE = -1 };
+enum { EVERY_DEVICE = NO_DEVICE };
 /* In microseconds. The waits double, and come to two seconds. */
 enum { FIRST_RETRY_WAIT = 1000, LAST_RETRY_WAIT = 1024000 };
 
@@ -47,14 +47,9 @@ static void empty_pool(CUdevice device) {
     capture_mode_exchange(mode);
 }
 
-static CUdevice current_device(void) {
-    CUdevice device = 0;
-    return driver.cuCtxGetDevice && !driver.cuCtxGetDevice(&device) ? device : EVERY_DEVICE;
-}
-
 static bool could_make_room(size_t bytes) {
     size_t free_bytes = 0, total = 0;
-    if (!bytes || driver.cuMemGetInfo_v2(&free_bytes, &total) != CUDA_SUCCESS)
+    if (!bytes || !current_context() || driver.cuMemGetInfo_v2(&free_bytes, &total) != CUDA_SUCCESS)
         return true;
     lock();
     bool could = excess(bytes, free_bytes) <= blocks_most_hidden_bytes();
@@ -106,6 +101,8 @@ static bool may_repeat(const struct entry *entry) {
     case CLASS_context_create:
     case CLASS_primary_retain:
     case CLASS_unordered:
+    case CLASS_image_load:
+    case CLASS_image_look_up:
     case CLASS_unload:
         return true;
     default:
@@ -150,7 +147,7 @@ COLD int exhaustion_retry_queued(struct entry *entry, const word *args) {
 
 COLD void exhaustion_note(size_t requested_bytes) {
     size_t free_bytes = 0, total = 0;
-    if (driver.cuMemGetInfo_v2)
+    if (driver.cuMemGetInfo_v2 && current_context())
         driver.cuMemGetInfo_v2(&free_bytes, &total);
     struct apex_counters *counters = &segment->counters;
     lock();

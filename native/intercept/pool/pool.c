@@ -1,5 +1,6 @@
 #include "pool/pool.h"
 
+#include "batch/graph_memory.h"
 #include "compress/compress.h"
 #include "core/activity.h"
 #include "core/failure.h"
@@ -125,7 +126,7 @@ void pool_unlock_and_tidy(struct arena *arena, uint64_t now) {
 }
 
 void pool_unlock_after_miss(struct arena *arena, uint64_t now) {
-    if (!arena || !arena->footprint) {
+    if (!arena || !blocks_hidden()) {
         unlock();
         return;
     }
@@ -173,15 +174,14 @@ void pool_after_synchronize(word context_id) {
 int on_memory_info(struct entry *entry, word *args) {
     size_t *free_bytes = as_pointer(args[0]);
     int result = on_unordered(entry, args);
-    if (result != CUDA_SUCCESS || !free_bytes || !blocks_hidden())
+    if (result != CUDA_SUCCESS || !free_bytes)
         return result;
-    CUdevice device = 0;
-    if (driver.cuCtxGetDevice(&device) == CUDA_SUCCESS) {
-        lock();
-        uint64_t held = arenas_footprint_on(device);
-        unlock();
-        *free_bytes += held;
-    }
+    CUcontext context = current_context();
+    CUdevice device = current_device();
+    lock();
+    uint64_t held = arenas_footprint_on(device) + graph_memory_of(context);
+    unlock();
+    *free_bytes += held;
     return result;
 }
 

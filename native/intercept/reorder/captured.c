@@ -6,8 +6,8 @@
 
 #include "driver/captures.h"
 #include "driver/driver.h"
+#include "driver/images.h"
 #include "driver/streams.h"
-#include "reorder/images.h"
 #include "reorder/products.h"
 #include "reorder/reorder.h"
 

@@ -5,7 +5,7 @@
 
 #include "core/trace.h"
 #include "driver/driver.h"
-#include "reorder/images.h"
+#include "driver/images.h"
 
 void code_free(struct code *code) {
     if (!code)
@@ -49,21 +49,10 @@ static struct code *code_in(struct origin *origin, void *handle) {
 
 struct code *code_of(void *handle) { return code_in(origin_of_kernel(handle), handle); }
 
-/* Such as 90, or 0. */
-static unsigned architecture(void) {
-    CUdevice device = 0;
-    int major = 0, minor = 0;
-    bool has_failed =
-        driver.cuCtxGetDevice(&device) ||
-        driver.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) ||
-        driver.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
-    return has_failed ? 0 : (unsigned)(10 * major + minor);
-}
-
 static void ask(struct code *code, struct image *image) {
     struct apex_letter letter = {.kind = APEX_LETTER_KERNEL,
-                                 .about = image ? image_letter(image) : 0,
-                                 .detail = architecture()};
+                                 .about = image ? image_copy_letter(&image->copy) : 0,
+                                 .detail = driver_architecture(current_device())};
     if (letter.about)
         code->question = mail_send(letter, &(struct iovec){code->name, strlen(code->name)}, 1);
     code->stage = code->question.number ? CODE_ASKED : CODE_KNOWN;

@@ -3,8 +3,8 @@
 #ifndef APEX_CODES_H
 #define APEX_CODES_H
 
+#include "core/mail.h"
 #include "driver/launch.h"
-#include "reorder/mail.h"
 
 /* CUDA's limit, and room to read a last word that is short. */
 enum { MAX_PACKED_BYTES = 32768 };

@@ -5,6 +5,7 @@
 #include "blas/operands.h"
 #include "core/gate.h"
 #include "core/lock.h"
+#include "core/mail.h"
 #include "core/options.h"
 #include "core/process.h"
 #include "core/time.h"
@@ -12,8 +13,6 @@
 #include "reorder/buffers.h"
 #include "reorder/captured.h"
 #include "reorder/codes.h"
-#include "reorder/images.h"
-#include "reorder/mail.h"
 #include "reorder/products.h"
 #include "reorder/twins.h"
 
@@ -94,7 +93,6 @@ static int end_context(struct entry *entry, word *args) {
         driver.cuDevicePrimaryCtxGetState((CUdevice)args[0], &flags, &is_active);
     if (!is_active) {
         buffers_forget();
-        images_forget_contexts();
         twins_forget(entry->kind == CLASS_context_destroy ? as_pointer(args[0]) : NULL,
                      (CUdevice)args[0]);
     }
@@ -122,14 +120,6 @@ static const struct {
     {"cuMemFreeAsync", release},
     {"cuIpcGetMemHandle", share},
     {"cuMemPoolExportPointer", share},
-    {"cuModuleLoad*", image_load},
-    {"cuLibraryLoad*", image_load},
-    {"cuModuleUnload", image_unload},
-    {"cuLibraryUnload", image_unload},
-    {"cuModuleGetFunction", image_look_up},
-    {"cuKernelGetFunction", image_look_up},
-    {"cuLibraryGetKernel", image_look_up},
-    {"cuLibraryGetModule", image_look_up},
     {"cuCtxDestroy", end_context},
     {"cuDevicePrimaryCtxRelease", end_context},
     {"cuDevicePrimaryCtxReset", end_context},

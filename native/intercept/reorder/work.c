@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "core/trace.h"
+#include "driver/images.h"
 #include "reorder/captured.h"
-#include "reorder/images.h"
 #include "reorder/products.h"
 #include "reorder/reorder.h"
 

@@ -2,8 +2,8 @@
 #ifndef APEX_WORK_H
 #define APEX_WORK_H
 
+#include "core/mail.h"
 #include "driver/launch.h"
-#include "reorder/mail.h"
 
 /* The owner provides `tasks` and `order`. */
 struct work {

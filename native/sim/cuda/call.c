@@ -2,6 +2,7 @@
 
 enum driver_phase driver_phase;
 _Thread_local bool in_host_function;
+_Thread_local const char *current_function;
 static _Thread_local uint64_t cost;
 static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 
@@ -36,6 +37,7 @@ struct call call_enter(struct entry *entry) {
     uint64_t start = settings.costs ? now_ns() : 0;
     cost = 0;
     driver_lock();
+    current_function = entry->symbol;
     entry->calls++;
     return (struct call){refusal(entry), start};
 }

@@ -31,7 +31,7 @@ struct call {
         if (error_ != CUDA_SUCCESS)                                                                \
             return error_;                                                                         \
     } while (0)
-#define REQUIRE(condition, error) TRY((condition) ? CUDA_SUCCESS : (error))
+#define REQUIRE(condition, error) TRY((condition) ? CUDA_SUCCESS : log_error(error))
 #define REQUIRE_VALUE(condition) REQUIRE(condition, CUDA_ERROR_INVALID_VALUE)
 #define REQUIRE_HANDLE(condition) REQUIRE(condition, CUDA_ERROR_INVALID_HANDLE)
 
@@ -79,11 +79,14 @@ enum {
 
 extern enum driver_phase driver_phase;
 extern _Thread_local bool in_host_function;
+extern _Thread_local const char *current_function;
 
 struct call call_enter(struct entry *entry);
 void call_leave(const struct call *call);
 /* Makes the current call last at least this long. */
 void call_costs(uint64_t nanoseconds);
+/* log.c. Returns the error. */
+CUresult log_error(CUresult error);
 void driver_lock(void);
 void driver_unlock(void);
 /* Gives up the lock until a signal or the deadline, which may be NEVER. */

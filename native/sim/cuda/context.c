@@ -50,6 +50,8 @@ static void deactivate(CUcontext context) {
     events_destroy(context);
     modules_destroy(context);
     memory_destroy(context);
+    memory_charge(context->device, -(int64_t)context->graph_bytes);
+    context->graph_nodes = context->graph_bytes = 0;
     this_process->contexts[device_card(context->device)]--;
 }
 

@@ -26,6 +26,8 @@ struct CUctx_st {
     bool active;    /* a primary context keeps its handle while it is not */
     CUresult error; /* sticky */
     CUstream legacy_stream;
+    struct pages *open_page; /* for small blocks */
+    size_t graph_nodes, graph_bytes;
     size_t limits[CU_LIMIT_PERSISTING_L2_CACHE_SIZE + 1];
 };
 
@@ -174,7 +176,8 @@ enum memory_kind { MEMORY_DEVICE, MEMORY_MANAGED, MEMORY_PINNED, MEMORY_REGISTER
 struct allocation {
     CUdeviceptr base;
     size_t size;
-    void *storage;
+    void *storage; /* unless it is in `pages` */
+    struct pages *pages;
     CUcontext context; /* NULL for stream-ordered memory, which outlives contexts */
     CUdevice device;
     enum memory_kind kind;
@@ -183,6 +186,12 @@ struct allocation {
     bool is_mapping; /* made by cuMemMap */
     bool freed;      /* by the program, though queued work may still use it */
 };
+
+enum { PAGE_BYTES = 2 << 20, BLOCK_ALIGNMENT = 512 };
+
+/* pages.c. The first fills in the block's address. */
+CUresult pages_take(struct allocation *block);
+void pages_give_back(const struct allocation *block);
 
 static inline void *host_pointer(CUdeviceptr address) { return (void *)(uintptr_t)address; }
 

@@ -17,6 +17,7 @@ struct CUgraphExec_st {
     size_t count;
     struct mark last_launch;
     unsigned long long flags;
+    CUcontext context;
 };
 
 struct pool graphs = POOL(struct CUgraph_st, 4096);
@@ -148,11 +149,27 @@ CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) {
     return CUDA_SUCCESS;
 }
 
+/* The real driver takes device memory for nodes, and keeps it for later ones. */
+static CUresult take_room_for_nodes(CUcontext context, size_t count) {
+    enum { NODE_BYTES = 4096 };
+    size_t needed = (context->graph_nodes + count) * NODE_BYTES / PAGE_BYTES * PAGE_BYTES;
+    if (needed > context->graph_bytes) {
+        TRY(memory_charge(context->device, (int64_t)(needed - context->graph_bytes)));
+        context->graph_bytes = needed;
+    }
+    context->graph_nodes += count;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *result, CUgraph graph, unsigned long long flags) {
     ENTER(cuGraphInstantiateWithFlags, 11040);
     REQUIRE_VALUE(result && pool_find(&graphs, graph));
+    CUcontext context;
+    TRY(context_current(&context));
+    TRY(take_room_for_nodes(context, graph->nodes.count));
     CUgraphExec executable = pool_take(&executables);
     REQUIRE(executable, CUDA_ERROR_OUT_OF_MEMORY);
+    executable->context = context;
     executable->flags = flags;
     executable->count = graph->nodes.count;
     executable->steps = allocate(executable->count, sizeof *executable->steps);
@@ -183,6 +200,7 @@ CUresult cuGraphExecKernelNodeSetParams_v2(CUgraphExec executable, CUgraphNode n
     struct operation operation = {};
     CUresult result = prepare_kernel(parameters, &operation);
     if (result == CUDA_SUCCESS) {
+        operation.launch.id = step->operation.launch.id;
         operation_clear(&step->operation);
         step->operation = operation_copy(&operation);
     }
@@ -235,6 +253,8 @@ CUresult cuGraphExecDestroy(CUgraphExec executable) {
         free(executable->steps[i].dependents);
     }
     free(executable->steps);
+    size_t *nodes_in_use = &executable->context->graph_nodes;
+    *nodes_in_use -= executable->count < *nodes_in_use ? executable->count : *nodes_in_use;
     pool_release(&executables, executable);
     return CUDA_SUCCESS;
 }

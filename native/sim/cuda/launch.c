@@ -96,6 +96,7 @@ CUresult launch_prepare(CUcontext context, const CUlaunchConfig *config, CUfunct
     struct ptx_launch *launch = &operation->launch;
     *launch = (struct ptx_launch){
         .kernel = launchable.code,
+        .id = next_id(),
         .grid = {config->gridDimX, config->gridDimY, config->gridDimZ},
         .block = {config->blockDimX, config->blockDimY, config->blockDimZ},
         .dynamic_shared = config->sharedMemBytes,

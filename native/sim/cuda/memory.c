@@ -4,7 +4,7 @@
 
 #include "driver.h"
 
-enum { ALIGNMENT = 512, SMALL_BLOCK = 1 << 20 };
+enum { ALIGNMENT = BLOCK_ALIGNMENT, SMALL_BLOCK = 1 << 20 };
 
 static struct allocation *table;
 static size_t table_size;
@@ -62,7 +62,7 @@ static void insert(struct allocation allocation) {
     allocation.id = next_id();
     table[index] = allocation;
     small_blocks += is_small_block(&allocation);
-    if (is_on_device(&allocation))
+    if (is_on_device(&allocation) && !allocation.pages)
         *used_bytes(allocation.device) += allocation.size;
 }
 
@@ -84,10 +84,12 @@ void memory_release(CUdeviceptr base) {
     struct allocation allocation = *slot;
     memmove(slot, slot + 1, (size_t)(&table[--table_size] - slot) * sizeof *table);
     small_blocks -= is_small_block(&allocation);
-    if (is_on_device(&allocation))
+    if (is_on_device(&allocation) && !allocation.pages)
         *used_bytes(allocation.device) -= allocation.size;
     engine_quiesce();
     free(allocation.storage);
+    if (allocation.pages)
+        pages_give_back(&allocation);
 }
 
 void memory_destroy(CUcontext context) {
@@ -99,13 +101,19 @@ void memory_destroy(CUcontext context) {
     }
 }
 
+static CUresult take_from_heap(struct allocation *allocation) {
+    uint64_t used = is_on_device(allocation) ? *used_bytes(allocation->device) : 0;
+    REQUIRE(allocation->size <= settings.memory_bytes - used, CUDA_ERROR_OUT_OF_MEMORY);
+    allocation->storage = calloc(allocation->size + ALIGNMENT, 1);
+    REQUIRE(allocation->storage, CUDA_ERROR_OUT_OF_MEMORY);
+    allocation->base = ((uintptr_t)allocation->storage / ALIGNMENT + 1) * ALIGNMENT;
+    return CUDA_SUCCESS;
+}
+
 static CUresult reserve(CUdeviceptr *address, struct allocation allocation) {
     REQUIRE_VALUE(address && allocation.size);
-    uint64_t used = is_on_device(&allocation) ? *used_bytes(allocation.device) : 0;
-    REQUIRE(allocation.size <= settings.memory_bytes - used, CUDA_ERROR_OUT_OF_MEMORY);
-    allocation.storage = calloc(allocation.size + ALIGNMENT, 1);
-    REQUIRE(allocation.storage, CUDA_ERROR_OUT_OF_MEMORY);
-    allocation.base = ((uintptr_t)allocation.storage / ALIGNMENT + 1) * ALIGNMENT;
+    bool is_plain = allocation.kind == MEMORY_DEVICE && allocation.context;
+    TRY(is_plain ? pages_take(&allocation) : take_from_heap(&allocation));
     *address = allocation.base;
     insert(allocation);
     return CUDA_SUCCESS;

@@ -52,12 +52,24 @@ static void **option(struct jit_options options, CUjit_option name) {
     return NULL;
 }
 
+/* NULL for a cubin, and for a fatbin whose PTX is missing or packed. */
+static const char *ptx_in(const char *image) {
+    enum { SIZE_OFFSET = 8, HEADER_BYTES = 16 };
+    if (strncmp(image, "\261CbF", 4) == 0)
+        image = ((const char *const *)image)[1];
+    if (strncmp(image, "P\355U\272", 4) != 0)
+        return strncmp(image, "\177ELF", 4) == 0 ? NULL : image;
+    uint64_t size;
+    memcpy(&size, image + SIZE_OFFSET, sizeof size);
+    return memmem(image + HEADER_BYTES, size, "\n.version ", strlen("\n.version "));
+}
+
 static CUresult compile(const char *image, struct jit_options options,
                         struct ptx_program **program) {
     char message[PTX_MESSAGE_BYTES] = "only PTX text can be loaded, not a cubin or fatbin";
     REQUIRE_VALUE(image);
-    bool is_binary = strncmp(image, "\177ELF", 4) == 0 || strncmp(image, "P\355U\272", 4) == 0 ||
-                     strncmp(image, "\261CbF", 4) == 0;
+    image = ptx_in(image);
+    bool is_binary = !image;
     *program = is_binary ? NULL : ptx_parse(image, message);
     if (*program)
         return CUDA_SUCCESS;

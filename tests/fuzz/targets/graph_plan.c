@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "core/lock.h"
+#include "core/mail.h"
 #include "core/segment.h"
 #include "input.h"
-#include "reorder/mail.h"
 
 enum { EXACT, SAFE, UNSAFE, UNDELIVERED, MALFORMED_WORK };
 /* More tasks than a row of the checker's bits has in one word. */

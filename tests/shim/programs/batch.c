@@ -1,7 +1,7 @@
 /* Backlogs that are submitted as graphs. Lag leaves no backlog, so only `always` batches. */
 #include "gpu.h"
 
-enum { BURST = 400, LARGE_SHARED = 65536, MAX_CACHED_NODES = 8192 + 256 };
+enum { BURST = 400, LARGE_SHARED = 65536, MAX_CACHED_NODES = 2048 };
 
 static bool is_batching(void) {
     return own_segment() && strcmp(getenv("APEX_SUBMIT"), "always") == 0;
@@ -211,4 +211,81 @@ SCENE(many_sequences) {
         nodes_added = apexSimulatorCalls("cuGraphAddKernelNode");
     }
     until_batched(&gpu, steps);
+}
+
+#define NOTE_GRID_ID                                                                               \
+    "\n.version 7.0\n.target sm_70\n.address_size 64\n.visible .entry note(.param .u64 at) {"      \
+    ".reg .b64 %rd<2>; ld.param.u64 %rd0, [at]; mov.u64 %rd1, %gridid; st.u64 [%rd0], %rd1; }"
+
+static void launch_on_ids(const struct gpu *gpu, CUfunction kernel, uint64_t *ids) {
+    for (uint64_t *id = ids; id < ids + BURST; id++)
+        OK(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, gpu->stream, (void *[]){&id}, NULL));
+    OK(cuStreamSynchronize(gpu->stream));
+}
+
+CASE(every_launch_has_a_grid_id_of_its_own, "APEX_LAG_US=1") {
+    struct gpu gpu = open_gpu(0);
+    CUlibrary library;
+    CUmodule module;
+    CUfunction kernels[3];
+    uint64_t *ids, last = 0;
+    OK(cuMemAllocHost((void **)&ids, BURST * sizeof *ids));
+    OK(cuLibraryLoadData(&library, NOTE_GRID_ID, NULL, NULL, 0, NULL, NULL, 0));
+    OK(cuLibraryGetKernel((CUkernel *)&kernels[0], library, "note"));
+    OK(cuKernelGetFunction(&kernels[1], (CUkernel)kernels[0]));
+    OK(cuModuleLoadData(&module, NOTE_GRID_ID));
+    OK(cuModuleGetFunction(&kernels[2], module, "note"));
+    for (size_t round = 0; round < 30 * COUNT(kernels); round++) {
+        launch_on_ids(&gpu, kernels[round % COUNT(kernels)], ids);
+        for (int i = 0; i < BURST; last = ids[i++])
+            CHECK(ids[i] > last);
+    }
+    EQUAL(COUNTER(counters.launches_batched), 0);
+    until_batched(&gpu, steps);
+}
+
+/* Launches `note` from the image in a file until it is batched, or APEX has decided against it. */
+SCENE(kernel_from_image) {
+    static char image[1 << 16];
+    struct gpu gpu = open_gpu(0);
+    CUlibrary library;
+    CUkernel kernel;
+    uint64_t *ids;
+    FILE *file = fopen(arguments[0], "r");
+    CHECK(fread(image, 1, sizeof image, file) && fclose(file) == 0);
+    const void *wrapper[] = {(void *)0x1466243b1, image, NULL};
+    bool is_wrapped = strcmp(arguments[1], "wrapped") == 0;
+    OK(cuLibraryLoadData(&library, is_wrapped ? (void *)wrapper : image, NULL, NULL, 0, NULL, NULL,
+                         0));
+    if (!is_wrapped)
+        memset(image, 0, sizeof image);
+    OK(cuLibraryGetKernel(&kernel, library, "note"));
+    OK(cuMemAllocHost((void **)&ids, BURST * sizeof *ids));
+    enum apex_reason last_word = arguments[2] ? APEX_NO_SCHEDULER : APEX_GRID_ID;
+    while (!COUNTER(counters.launches_batched) && feature_reason(APEX_BATCH) != last_word)
+        launch_on_ids(&gpu, (CUfunction)kernel, ids);
+}
+
+static size_t free_memory(void) {
+    size_t bytes;
+    OK(cuCtxSynchronize());
+    OK(cuMemGetInfo(&bytes, NULL));
+    return bytes;
+}
+
+static unsigned threads_a_block;
+
+static void launch_one_shape(struct gpu *gpu) {
+    for (int i = 0; i < BURST; i++)
+        OK(cuLaunchKernel(gpu->empty, 1, 1, 1, threads_a_block, 1, 1, 0, gpu->stream, NULL, NULL));
+}
+
+CASE(graphs_take_no_free_memory, "APEX_LAG_US=1") {
+    struct gpu gpu = open_gpu(0);
+    size_t before = free_memory();
+    uint64_t wanted = is_batching() ? 1024 : 0;
+    for (threads_a_block = 1; apexSimulatorCalls("cuGraphAddKernelNode") < wanted;
+         threads_a_block++)
+        until_batched(&gpu, launch_one_shape);
+    EQUAL(free_memory(), before);
 }

@@ -246,7 +246,7 @@ CASE(the_cache_counts_as_free_and_yields, "APEX_SIM_MEMORY_MB=400") {
     EQUAL(cuMemAlloc(&address, 5 * MB), CUDA_ERROR_OUT_OF_MEMORY);
     SHIM_EQUAL(COUNTER(counters.oom_count), 1);
     SHIM_EQUAL(COUNTER(counters.oom_requested_bytes), 5 * MB);
-    SHIM_EQUAL(COUNTER(counters.oom_live_bytes), 400 * MB);
+    SHIM_EQUAL(COUNTER(counters.oom_live_bytes), before + BUFFER_WORDS * sizeof(uint32_t));
     SHIM_EQUAL(COUNTER(counters.device_bytes), 400 * MB);
 }
 
@@ -509,7 +509,7 @@ SCENE(spill) {
     for (int i = 0; i < 3; i++)
         EQUAL(cuMemAlloc(&address, 10 * MB), CUDA_ERROR_OUT_OF_MEMORY);
     /* Past the cap, the room kept for the driver is the program's after all. */
-    for (int refusal = atoi(arguments[0]); cuMemAlloc(&address, 7 * MB); refusal--)
+    for (int refusal = atoi(arguments[0]); cuMemAlloc(&address, 5 * MB); refusal--)
         CHECK(refusal);
     OK(cuMemsetD32Async(spilled[0], 7, 1, gpu.stream));
     OK(cuMemcpyDtoDAsync(spilled[1], spilled[0], 4, gpu.stream));
@@ -653,4 +653,19 @@ CASE(a_free_never_spoils_another_threads_capture, "APEX_LAG_US=50") {
     release(&gpu);
     OK(pthread_join(thread, NULL));
     verify(&gpu);
+}
+
+/* The driver frees a page only with the last block in it. */
+CASE(free_memory_is_as_without_a_pool) {
+    const size_t sizes[] = {4096, 1000000, 1048577, 3500000};
+    CUdeviceptr blocks[3];
+    open_gpu(0);
+    for (size_t round = 0; round < 3 * COUNT(sizes); round++) {
+        for (size_t i = 0; i < COUNT(blocks); i++)
+            OK(cuMemAlloc(&blocks[i], sizes[round / 3]));
+        for (size_t i = 0; i < COUNT(blocks); i++)
+            OK(cuMemFree(blocks[i]));
+        printf("%zu\n", free_bytes());
+    }
+    CHECK(!own_segment() || COUNTER(counters.pool_hits) >= 2 * COUNT(sizes));
 }

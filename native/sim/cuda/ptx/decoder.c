@@ -97,6 +97,7 @@ static const struct word specials[] = {
     {"%ctaid.x", SPECIAL_CTAID}, {"%ctaid.y", SPECIAL_CTAID + 1}, {"%ctaid.z", SPECIAL_CTAID + 2},
     {"%nctaid.x", SPECIAL_NCTAID}, {"%nctaid.y", SPECIAL_NCTAID + 1},
     {"%nctaid.z", SPECIAL_NCTAID + 2}, {"%laneid", SPECIAL_LANEID}, {"%warpid", SPECIAL_WARPID},
+    {"%gridid", SPECIAL_GRIDID},
     {"%globaltimer", SPECIAL_GLOBALTIMER}, {"%clock", SPECIAL_CLOCK}, {"%clock64", SPECIAL_CLOCK},
     {"%dynamic_smem_size", SPECIAL_DYNAMIC_SHARED}, {}};
 static const struct word widths[] = {{"8", 8}, {"16", 16}, {"32", 32}, {"64", 64}, {}};

@@ -37,6 +37,7 @@ struct ptx_kernel {
 
 struct ptx_launch {
     const struct ptx_kernel *kernel;
+    uint64_t id; /* a graph's node has the same at every launch */
     uint32_t grid[3], block[3];
     uint32_t dynamic_shared;
     bool cooperative;

@@ -105,6 +105,7 @@ static uint64_t special_value(struct ptx_run *run, unsigned special) {
     case SPECIAL_NCTAID: return launch->grid[axis];
     case SPECIAL_LANEID: return thread % WARP_SIZE;
     case SPECIAL_WARPID: return thread / WARP_SIZE;
+    case SPECIAL_GRIDID: return launch->id;
     case SPECIAL_GLOBALTIMER: return now_ns();
     case SPECIAL_CLOCK: return now_ns() / 10 * MAX_SM_MHZ / 100;
     default: return launch->dynamic_shared;

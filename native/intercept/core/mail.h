@@ -1,4 +1,4 @@
-/* Letters to the scheduler, and its answers. Nothing here waits for it. */
+/* Letters to the control plane, and its answers. Nothing here waits for it. */
 #ifndef APEX_MAIL_H
 #define APEX_MAIL_H
 

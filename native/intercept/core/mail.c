@@ -1,4 +1,4 @@
-#include "reorder/mail.h"
+#include "core/mail.h"
 
 #include <errno.h>
 #include <fcntl.h>
