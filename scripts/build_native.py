@@ -12,10 +12,16 @@ import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from struct import unpack_from
 
 SCRIPTS = Path(__file__).resolve().parent
 NATIVE = SCRIPTS.parent / "native"
 C_FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-g1", "-Wall", "-Wextra", "-fPIC", "-pthread"]
+SHIM_NAME = "libapex.so"
+# A sanitizer calls dlsym while it starts. What that reaches cannot be instrumented, nor call the
+# functions that the sanitizer intercepts.
+EARLY_SOURCES = ("loader/dlsym.c", "loader/libc.c", "loader/object.c")
+SHT_DYNSYM, STB_WEAK = 11, 2
 
 
 def header_folder(header: str) -> Path:
@@ -36,23 +42,36 @@ def compiler() -> list[str]:
     return shlex.split(os.environ.get("CC", "cc"))
 
 
-def processor_flags() -> list[str]:
-    target = subprocess.check_output([*compiler(), "-dumpmachine"], text=True)
-    # One file without landing pads would cost the whole library its branch protection.
-    return ["-mbranch-protection=standard"] if target.startswith("aarch64") else []
+def target_processor() -> str:
+    return subprocess.check_output([*compiler(), "-dumpmachine"], text=True).partition("-")[0]
+
+
+def compile_command() -> list[str]:
+    return [*compiler(), *C_FLAGS, *include_flags(), "-fvisibility=hidden"]
+
+
+def weaken_imports(library: Path) -> None:
+    """musl's loader refuses to start a program if a preload needs a function that it lacks."""
+    data = bytearray(library.read_bytes())
+    (start,), (size, count) = unpack_from("<Q", data, 0x28), unpack_from("<HH", data, 0x3A)
+    for section in range(start, start + size * count, size):
+        kind, first, length, step = unpack_from("<4xI16xQQ16xQ", data, section)
+        for symbol in range(first + step, first + length, step) if kind == SHT_DYNSYM else ():
+            info, defined_in = unpack_from("<4xBxH", data, symbol)
+            if not defined_in:
+                data[symbol + 4] = STB_WEAK << 4 | info & 0xF
+    library.write_bytes(data)
 
 
 def link_library(output: Path, sources: Sequence[Path], flags: Sequence[str]) -> None:
     output.parent.mkdir(parents=True, exist_ok=True)
+    command = [*compile_command(), "-shared", f"-Wl,-soname,{output.name}"]
+    command += ["-Wl,-z,nodelete,-z,now,-z,noexecstack", *map(str, sources), *flags, "-ldl"]
     # Renamed into place, because running programs may have the old file mapped.
     partial = output.with_name(f"{output.name}.{os.getpid()}")
-    command = [*compiler(), *C_FLAGS, *include_flags(), "-fvisibility=hidden", "-shared"]
-    command += [
-        *processor_flags(),
-        f"-Wl,-soname,{output.name}",
-        "-Wl,-z,nodelete,-z,now,-z,noexecstack",
-    ]
-    subprocess.run([*command, *map(str, sources), *flags, "-ldl", "-o", partial], check=True)
+    subprocess.run([*command, "-o", partial], check=True)
+    if output.name == SHIM_NAME:
+        weaken_imports(partial)
     partial.replace(output)
 
 
@@ -69,11 +88,18 @@ def build_shim(output: Path, flags: Sequence[str]) -> None:
         names = ("folder.c", "hazards.c", "letters.c", "pool_policy.c", "vocabulary.c")
         shared = [NATIVE / "shared" / name for name in names]
         sources = [*sorted(source.rglob("*.[cS]")), *shared]
-        own = [f"-I{source}", f"-I{generated}", f"-Wl,--version-script={generated}/exports.map"]
+        own = [f"-I{source}", f"-I{generated}"]
+        # On Arm the canary is in glibc's loader, which the shim must not need by name.
+        own += ["-fno-stack-protector"] if target_processor() == "aarch64" else []
+        for early in [source / name for name in EARLY_SOURCES] if flags else []:
+            plain = Path(generated, f"{early.stem}.o")
+            subprocess.run([*compile_command(), *own, "-c", early, "-o", plain], check=True)
+            sources[sources.index(early)] = plain
+        own += [f"-Wl,--version-script={generated}/exports.map"]
         # Whole-program inlining keeps the launch path short across files.
         # Vector loads of arguments that were just stored word by word would stall it.
         fastest = ["-flto=auto", "-fno-tree-vectorize"]
-        link_library(output / "libapex.so", sources, [*own, *(flags or fastest)])
+        link_library(output / SHIM_NAME, sources, [*own, *(flags or fastest)])
 
 
 def build_simulator(output: Path, flags: Sequence[str]) -> None:

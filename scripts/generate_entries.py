@@ -1,4 +1,4 @@
-"""Turns native/intercept/functions.txt and cuda.h into the shim's tables, stubs and linker map.
+"""Turns native/intercept/{functions,libc}.txt and cuda.h into the shim's tables and linker map.
 
 python scripts/generate_entries.py CUDA_H OUTPUT_FOLDER
 """
@@ -9,9 +9,10 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 
-from build_native import NATIVE, compiler
+from build_native import NATIVE, compiler, target_processor
 
 LIBRARY_PREFIXES = {
     "cublasLt": "libcublasLt",
@@ -24,6 +25,8 @@ MAJORS = (12, 13)
 # skips it. Linked programs therefore reach APEX, and look-ups see only what they would without it.
 DRIVER_VERSION = "APEX_DRIVER"
 VERSIONS = [DRIVER_VERSION, *(f"{lib}.so.{m}" for lib in LIBRARY_PREFIXES.values() for m in MAJORS)]
+# Each processor's oldest symbol version, which stands for all that came before it.
+GLIBC_BASES = {"x86_64": "2.2.5", "aarch64": "2.17"}
 
 # How a stub reaches its class's handler; `enum route` in entry.h explains them.
 ROUTES = {"direct": "DIRECT", "read": "READ"} | dict.fromkeys(
@@ -65,10 +68,14 @@ def expand_braces(pattern: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def without_comments(name: str) -> str:
+    return re.sub(r"#.*", "", (NATIVE / "intercept" / name).read_text())
+
+
 def read_table() -> dict[str, Function]:
     table: dict[str, Function] = {}
     kind = ""
-    for word in re.sub(r"#.*", "", (NATIVE / "intercept/functions.txt").read_text()).split():
+    for word in without_comments("functions.txt").split():
         if word.startswith("["):
             kind = word.strip("[]")
             continue
@@ -155,10 +162,19 @@ def library_functions(table: dict[str, Function]) -> Iterator[Function]:
             yield replace(function, library=index, arity=arity, words=arity)
 
 
-def glibc_versions() -> list[str]:
-    source = NATIVE / "intercept"
-    macros = preprocessed(source / "loader/processor.h", "-dM", f"-I{source}")
-    return re.findall(r'GLIBC_CONDITION_VERSION "(.+)"', macros)
+def libc_functions(base: str) -> Iterator[tuple[str, str, list[str]]]:
+    """The rows of libc.txt, with this processor's symbol versions."""
+    for line in without_comments("libc.txt").splitlines():
+        if line:
+            name, hook, *numbers = line.split()
+            own = {max(n, base, key=lambda v: [*map(int, v.split("."))]) for n in numbers}
+            # A reference without a version means the oldest one.
+            unversioned = [DRIVER_VERSION] if base in own else []
+            yield name, hook, [*unversioned, *(f"GLIBC_{number}" for number in sorted(own))]
+
+
+def gnu_hash(name: str) -> int:
+    return reduce(lambda value, letter: (value * 33 + letter) % 2**32, name.encode(), 5381)
 
 
 def c_rows(functions: list[Function]) -> str:
@@ -177,17 +193,27 @@ def generate(header: Path, output: Path) -> None:
     kinds = dict.fromkeys(function.kind for function in table.values())
     classes = " ".join(f"X({kind}, ROUTE_{ROUTES.get(kind, 'AROUND')})" for kind in kinds)
     versions = ", ".join(f'"{version}"' for version in VERSIONS)
+    base = GLIBC_BASES[target_processor()]
+    libc = list(libc_functions(base))
+    nodes = dict.fromkeys([*VERSIONS, *(version for *_, own in libc for version in own)])
     files = {
         "table.h": f"#define EXPORT_COUNT {len(exports)}\n"
-        f"#define LIBRARY_VERSIONS {versions}\n#define EACH_CLASS(X) {classes}\n",
+        f"#define LIBRARY_VERSIONS {versions}\n#define EACH_CLASS(X) {classes}\n"
+        f'#define UNVERSIONED "{DRIVER_VERSION}"\n#define GLIBC_BASE_VERSION "GLIBC_{base}"\n'
+        f"#define EACH_LIBC_FUNCTION(X) {' '.join(f'X({name})' for name, *_ in libc)}\n",
+        "hashes.inc": "".join(f"{gnu_hash(f.name)}U,\n" for f in exports),
         "exports.inc": c_rows(exports),
         "procs.inc": c_rows(sorted(procs)),
         "stubs.inc": "".join(
-            f'export_stub {index}, "{f.name}@{VERSIONS[f.library]}"\n'
+            f'export "{f.name}@{VERSIONS[f.library]}"\nstub {index}\n'
             for index, f in enumerate(exports)
         ),
+        "libc.inc": "".join(
+            "".join(f'export "{name}@{version}"\n' for version in own) + f"forward {hook}\n"
+            for name, hook, own in libc
+        ),
         "exports.map": f"{DRIVER_VERSION} {{ local: apex_export_*; }};\n"
-        + "".join(f"{version} {{}};\n" for version in [*VERSIONS[1:], *glibc_versions()]),
+        + "".join(f"{version} {{}};\n" for version in list(nodes)[1:]),
     }
     output.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():

@@ -15,7 +15,6 @@
 #define COLD __attribute__((cold, noinline))
 /* Inlines all that is not COLD, so that a hot path is one short run of code. */
 #define FLATTEN __attribute__((flatten))
-#define EXPORTED __attribute__((visibility("default")))
 /* Link-time optimisation cannot see references from stubs.S. */
 #define USED_BY_STUBS __attribute__((used))
 #define OWN_LINE __attribute__((aligned(128)))

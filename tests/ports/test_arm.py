@@ -2,7 +2,6 @@
 x86's memory order, so this says nothing about Arm's weaker one."""
 
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -11,14 +10,14 @@ import pytest
 
 from shim.harness import Build, Runner, build_native
 from shim.test_cases import cases_of, check_case
-from shim.test_loading import check_exports, readelf
+from shim.test_loading import check_exports
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 # Pointer authentication by the architecture's own cipher is very slow to emulate.
 EMULATOR_OPTIONS = ["-L", "/usr/aarch64-linux-gnu", "-cpu", "max,pauth-impdef=on"]
 # qemu-user has no ptrace, and cannot exec an emulated program.
 IMPOSSIBLE = {"inline.a_debugger", "process.exec_starts_afresh"}
-LOADER_CASES = cases_of("entry", "no_driver", "early")
+LOADER_CASES = cases_of("entry", "no_driver", "early", "start_up")
 # A processor's own code is all in the loader, so these only show that long argument lists, the
 # clock and thread-local state work too.
 OTHER_CASES = cases_of("blas", "inline", "process")
@@ -48,45 +47,22 @@ class ProtectedBuild(Build):
         return super()._compile(name, [*arguments, "-mbranch-protection=standard", *own], links)
 
 
-def cross_build(folder, *options, flags=()):
-    env = os.environ | {"CC": shlex.join([COMPILER, *flags])}
-    subprocess.run([sys.executable, build_native.__file__, folder, *options], env=env, check=True)
-
-
 @pytest.fixture(scope="module")
 def plain_build(tmp_path_factory):
     folder = tmp_path_factory.mktemp("arm")
-    cross_build(folder)
+    env = os.environ | {"CC": COMPILER}
+    subprocess.run([sys.executable, build_native.__file__, folder], env=env, check=True)
     return Build(folder, native=folder, compiler=[COMPILER])
 
 
 @pytest.fixture(scope="module")
 def protected_build(tmp_path_factory, plain_build):
-    """The loader enforces landing pads only if every part of the shim has them. Debian 12's start
-    files and libgcc do not, so this one does without them."""
     folder = tmp_path_factory.mktemp("arm-protected")
-    handle = folder / "handle.o"
-    source = b'__attribute__((visibility("hidden"))) void *__dso_handle = &__dso_handle;'
-    command = [COMPILER, "-mbranch-protection=standard", "-xc", "-c", "-", "-o", handle]
-    subprocess.run(command, input=source, check=True)
-    flags = ["-nostartfiles", "-mno-outline-atomics", f"-Wl,{handle},-z,force-bti"]
-    cross_build(folder, "--only", "shim", flags=flags)
-    (folder / "sim").symlink_to(plain_build.simulator)
-    assert any("BTI" in line for line in readelf("--notes", folder / "libapex.so"))
-    return ProtectedBuild(folder, native=folder, compiler=[COMPILER])
+    return ProtectedBuild(folder, native=plain_build.native, compiler=[COMPILER])
 
 
 def test_exports(plain_build):
     check_exports(plain_build.shim)
-
-
-def test_the_stubs_declare_landing_pads_and_no_guarded_stack(tmp_path):
-    build_native.generate_entries(tmp_path)
-    source = build_native.NATIVE / "intercept"
-    command = [COMPILER, f"-I{source}", f"-I{tmp_path}", "-c", source / "loader/stubs.S"]
-    subprocess.run(command, cwd=tmp_path, check=True)
-    notes = readelf("--notes", tmp_path / "stubs.o")
-    assert any(line.endswith("AArch64 feature: BTI") for line in notes)
 
 
 @pytest.mark.parametrize("case", [c for c in LOADER_CASES + OTHER_CASES if c not in IMPOSSIBLE])

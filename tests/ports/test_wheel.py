@@ -116,6 +116,6 @@ def build_for_old_glibc(site, tmp_path_factory):
 
 
 # What depends on the C library is how the shim is loaded, and what it does at fork and exit.
-@pytest.mark.parametrize("case", cases_of("entry", "no_driver", "early", "process"))
+@pytest.mark.parametrize("case", cases_of("entry", "no_driver", "early", "start_up", "process"))
 def test_its_shim_on_glibc_2_28(build_for_old_glibc, sim_env, case):
     check_case(Runner(build_for_old_glibc, sim_env), case)

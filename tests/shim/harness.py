@@ -24,6 +24,17 @@ RECIPES = {
     "libplugin.so": ("plugin.c", [], [DRIVER]),
     "libfuture.so": ("plugin.c", ["-DFUTURE"], [DRIVER]),
     "libearly.so": ("early.c", [], [DRIVER]),
+    "libprivate.so": ("plugin.c", ["-DPRIVATE"], [DRIVER]),
+    "libbare.so": ("plugin.c", ["-DFUTURE", "-nostartfiles"], [DRIVER]),
+    "libvariables.so": ("variables.c", [], []),
+    "libfinder.so": ("finder.c", [], ["libcublas.so.13"]),
+    "libunversioned.so": ("finder.c", ["-nodefaultlibs"], []),
+    "libopener.so": ("opener.c", [], []),
+    "libhooks.so": ("hooks.c", [], []),
+    **{
+        f"libdriver{n}.so": ("tiny_driver.c", [f"-DANSWER={n}", f"-Wl,-soname,{DRIVER}"], [])
+        for n in (1, 2)
+    },
     "libcallback.so": ("callback.c", [], []),
     "libc10_cuda.so": ("torch_allocator.c", [], [DRIVER]),
     "liblarge.so": ("large.c", [], []),
@@ -39,6 +50,7 @@ LINKS = {
     "reorder": ["libc10_cuda.so", DRIVER],
     "products": ["libc10_cuda.so", "libcublas.so.13", "libcublasLt.so.13", DRIVER],
     "no_driver": ["liblayer1.so", "liblayer2.so"],
+    "start_up": ["libopener.so"],
     "early": ["libearly.so", DRIVER],
     "blas": ["libcublas.so.13", "libcublasLt.so.13", "libcudart.so.13", "libcupti.so.13", DRIVER],
     "traffic": ["libcublas.so.13", "libcublasLt.so.13", "libcudart.so.13", DRIVER],

@@ -20,7 +20,7 @@ def cases_of(*programs):
 def check_case(run, case):
     variables = CASES[case]
     if run.build.sanitize and "UNSANITIZED" in variables:
-        pytest.skip("the sanitizers cannot run with RTLD_DEEPBIND or under a tracer")
+        pytest.skip("the sanitizers cannot run under a tracer, or change what the loader does")
     plain = run(case, mode="plain", **variables)
     assert run(case, mode="always", **variables).stdout == plain.stdout
     # Long enough that work is still held at the next call, on a busy machine too.

@@ -1,6 +1,7 @@
 """The shim in processes that never initialise CUDA, and what it exports."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from apex_gpu.paths import SHIM
+from shim.harness import DRIVER, PROGRAMS
 
 
 @pytest.mark.parametrize(
@@ -50,20 +52,67 @@ def check_exports(shim):
     exports = {row[7] for row in rows if len(row) > 7 and row[3] == "FUNC" and row[6] != "UND"}
     assert {"cublasGemmEx@libcublas.so.12", "cublasGemmEx@libcublas.so.13"} <= exports
     assert "cudaGetDevice@libcudart.so.13" in exports
-    by_default = {name.partition("@")[0] for name in exports if name.count("@") != 1}
-    assert by_default == {"dlsym", "__gmon_start__", "sigaction", "signal", "__sysv_signal"}
-    others = {name.partition("@")[0] for name in exports if not name.startswith("cu")}
-    assert others - by_default == {
-        "pthread_cond_wait",
-        "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE",
-    }
+    # Only hidden versions, and nothing that musl's loader could fail to find.
+    assert not [name for name in exports if name.count("@") != 1]
+    assert not [row for row in rows if row[4:7] == ["GLOBAL", "DEFAULT", "UND"]]
+    needed = {line.split("[")[1].split(".")[0] for line in readelf("-d", shim) if "NEEDED" in line}
+    assert {"libc"} <= needed <= {"libc", "libdl", "libpthread"}
 
 
 def test_exports():
     check_exports(SHIM)
 
 
-def test_it_links_to_libc_alone():
-    needed = {line.split("[")[1].split(".")[0] for line in readelf("-d") if "NEEDED" in line}
-    assert "libc" in needed
-    assert needed <= {"libc", "libdl", "libpthread", "ld-linux-x86-64", "ld-linux-aarch64"}
+def test_it_has_the_c_librarys_default_version_of_each_function():
+    def versions(library, mark):
+        rows = (line.split() for line in readelf("--dyn-syms", library) if " FUNC " in line)
+        names = (row[7] for row in rows if row[6] != "UND")
+        return {tuple(name.split(mark)) for name in names if mark in name}
+
+    maps = Path("/proc/self/maps").read_text().split()
+    libc = next(word for word in maps if Path(word).name.startswith(("libc.so", "libc-")))
+    own = versions(SHIM, "@")
+    assert {each for each in versions(libc, "@@") if each[0] in dict(own)} <= own
+
+
+@pytest.mark.skipif(not shutil.which("musl-gcc"), reason="needs musl-tools")
+def test_a_musl_program_is_unchanged(sim_env, tmp_path):
+    program = tmp_path / "musl"
+    subprocess.run(["musl-gcc", "-D_GNU_SOURCE", PROGRAMS / "musl.c", "-o", program], check=True)
+    plain = subprocess.run(program, env=sim_env, capture_output=True, check=True)
+    shimmed = subprocess.run(program, env=sim_env | {"LD_PRELOAD": str(SHIM)}, capture_output=True)
+    assert (shimmed.returncode, shimmed.stderr) == (0, b"")
+    assert shimmed.stdout == b"preloaded\n" + plain.stdout
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_another_interposer_of_dlsym_keeps_its_calls(run, is_first):
+    run.build.library("libhooks.so")
+    both = [str(run.build.folder / "libhooks.so"), str(run.build.shim)]
+    run("entry.beside_hooks", LD_PRELOAD=":".join(both if is_first else both[::-1]))
+
+
+def link_entry_with(run, monkeypatch, *flags):
+    run.build.program("entry")
+    sources = [PROGRAMS / f"{each}.c" for each in ("entry", "case", "gpu")]
+    program = run.build._compile(f"entry{flags[0]}", ["-rdynamic", *sources, *flags], [DRIVER])
+    monkeypatch.setattr(run.build, "program", lambda _: program)
+
+
+def test_a_program_at_a_fixed_address(run, monkeypatch):
+    link_entry_with(run, monkeypatch, "-no-pie", "-fno-pic")
+    for case in ("by_linking", "by_dlsym_default", "by_a_dlsym_that_was_looked_up"):
+        run(f"entry.{case}")
+
+
+def test_a_sanitizer_that_comes_before_the_shim(run, monkeypatch):
+    link_entry_with(run, monkeypatch, "-static-libasan", "-fsanitize=address")
+    monkeypatch.setattr(run.build, "sanitize", "address")
+    run("entry.by_a_dlsym_that_was_looked_up")
+
+
+def test_gprof_gets_its_profile(run, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    link_entry_with(run, monkeypatch, "-pg")
+    assert "gprof" in run("entry.only_observed").state.features["submit"].detail
+    assert (tmp_path / "gmon.out").exists()

@@ -5,6 +5,7 @@
 #include "core/process.h"
 #include "core/queue.h"
 #include "driver/streams.h"
+#include "loader/loading.h"
 
 enum { ARG_HANDLE, ARG_VALUE, ARG_SIZE };
 static const word UNSET = UINT64_MAX;
@@ -13,6 +14,7 @@ int on_handle_create(struct entry *entry, word *args) {
     static word handles_made;
     int status = call_real(entry, args);
     if (status == 0 && process_is_running()) {
+        loading_keep(entry->real);
         lock();
         blas_track(*(word *)as_pointer(args[0]), KIND_HANDLE, ++handles_made);
         unlock();

@@ -1,44 +1,23 @@
 #include "core/guard.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "core/lock.h"
-#include "loader/binding.h"
-
-enum setter { SIGACTION, BSD_SIGNAL, SYSV_SIGNAL, SETTER_COUNT };
-typedef int action_setter(int, const struct sigaction *, struct sigaction *);
-typedef sighandler_t handler_setter(int, sighandler_t);
+#include "loader/libc.h"
 
 static bool (*repair_fault)(const void *address);
 static pid_t guarded_pid;
 static struct spinlock choosing;
 static struct sigaction programs_choice;
 
-static void *real_setter(enum setter setter) {
-    static const char *const names[] = {"sigaction", "signal", "__sysv_signal"};
-    static void *real[SETTER_COUNT];
-    if (unlikely(!PEEK(real[setter])))
-        POKE(real[setter], dlsym_from(NULL, RTLD_NEXT, names[setter]));
-    return PEEK(real[setter]);
-}
-
-/* Signal handlers call these, and must not be the ones to look them up. */
-__attribute__((constructor)) static void find_setters(void) {
-    for (enum setter setter = 0; setter < SETTER_COUNT; setter++)
-        real_setter(setter);
-}
-
-static void set_action(const struct sigaction *action) {
-    ((action_setter *)real_setter(SIGACTION))(SIGBUS, action, NULL);
-}
+static void set_action(const struct sigaction *action) { LIBC(sigaction)(SIGBUS, action, NULL); }
 
 static struct sigaction current_action(void) {
     struct sigaction action = {0};
-    ((action_setter *)real_setter(SIGACTION))(SIGBUS, NULL, &action);
+    LIBC(sigaction)(SIGBUS, NULL, &action);
     return action;
 }
 
@@ -171,30 +150,28 @@ static void change_ends(const struct change *change) {
     unlock_choice(&change->mask);
 }
 
-int guarded_sigaction(int, const struct sigaction *, struct sigaction *) __asm__("sigaction");
-EXPORTED int guarded_sigaction(int number, const struct sigaction *action, struct sigaction *old) {
+USED_BY_STUBS int guard_sigaction(int number, const struct sigaction *action,
+                                  struct sigaction *old) {
     struct change change;
     change_begins(&change, number);
-    int result = ((action_setter *)real_setter(SIGACTION))(number, action, old);
+    int result = LIBC(sigaction)(number, action, old);
     change_ends(&change);
     return result;
 }
 
-static sighandler_t set_handler(enum setter setter, int number, sighandler_t handler) {
+static sighandler_t set_handler(__typeof__(signal) *setter, int number, sighandler_t handler) {
     struct change change;
     change_begins(&change, number);
-    sighandler_t old = ((handler_setter *)real_setter(setter))(number, handler);
+    sighandler_t old = setter(number, handler);
     change_ends(&change);
     return old;
 }
 
-sighandler_t guarded_signal(int, sighandler_t) __asm__("signal");
-EXPORTED sighandler_t guarded_signal(int number, sighandler_t handler) {
-    return set_handler(BSD_SIGNAL, number, handler);
+USED_BY_STUBS sighandler_t guard_signal(int number, sighandler_t handler) {
+    return set_handler(LIBC(signal), number, handler);
 }
 
 /* What `signal` means in strict ISO C. */
-sighandler_t guarded_sysv_signal(int, sighandler_t) __asm__("__sysv_signal");
-EXPORTED sighandler_t guarded_sysv_signal(int number, sighandler_t handler) {
-    return set_handler(SYSV_SIGNAL, number, handler);
+USED_BY_STUBS sighandler_t guard_sysv_signal(int number, sighandler_t handler) {
+    return set_handler(LIBC(__sysv_signal), number, handler);
 }

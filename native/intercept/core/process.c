@@ -16,8 +16,9 @@
 #include "driver/driver.h"
 #include "driver/gpu_time.h"
 #include "host/host.h"
-#include "loader/bypass.h"
-#include "loader/object.h"
+#include "loader/binding.h"
+#include "loader/libc.h"
+#include "loader/loading.h"
 #include "pool/arenas.h"
 
 enum { EXIT_PATIENCE_MICROSECONDS = 2000000, MAX_EXIT_HANDLERS = 16384 };
@@ -61,10 +62,8 @@ static void before_fork(void) {
 
 /* Otherwise the first launches would pay for the page faults. */
 static void fault_in_code(void) {
-    struct object shim;
-    const ElfW(Phdr) *code = object_at((void *)fault_in_code, &shim)
-                                 ? object_segment_at(&shim, (void *)fault_in_code)
-                                 : NULL;
+    struct object shim = object_of(object_shim_map());
+    const ElfW(Phdr) *code = object_segment_at(&shim, (void *)fault_in_code);
     for (size_t offset = 0; code && offset < code->p_filesz; offset += (size_t)getpagesize())
         (void)*(const volatile char *)as_pointer(shim.base + code->p_vaddr + offset);
 }
@@ -75,7 +74,8 @@ static void start(void) {
     time_calibrate();
     gate_start();
     judge_start();
-    host_report_allocator();
+    if (feature_is_wanted(APEX_MALLOC))
+        host_report_allocator();
     if (driver.version < MIN_DRIVER_VERSION)
         step_aside(APEX_SUBMIT, APEX_OLD_DRIVER, "");
     for (unsigned feature = 0; feature < APEX_FEATURE_COUNT; feature++) {
@@ -96,8 +96,7 @@ bool process_start(void) {
         return false;
     int saved_errno = errno;
     is_starting = true;
-    /* Before other threads are made to wait, since it can need the loader's lock. */
-    bypass_check_all_objects();
+    loading_keep(binding_driver_symbol("cuInit"));
     __typeof__(state) expected = WAITING;
     if (__atomic_compare_exchange_n(&state, &expected, STARTING, false, __ATOMIC_RELAXED,
                                     __ATOMIC_RELAXED)) {
@@ -133,8 +132,8 @@ static void in_forked_child(void) {
 }
 
 __attribute__((constructor)) static void at_load(void) {
-    pthread_atfork(NULL, NULL, in_forked_child);
-    bypass_start();
+    if (libc_is_glibc())
+        pthread_atfork(NULL, NULL, in_forked_child);
 }
 
 __attribute__((destructor)) static void at_unload(void) {

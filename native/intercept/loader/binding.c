@@ -1,127 +1,86 @@
 #include "loader/binding.h"
 
 #include <dlfcn.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "loader/stubs.h"
+#include "loader/dlsym.h"
+#include "loader/entry.h"
+#include "loader/loading.h"
 
-static const struct object *adopted_driver;
+/* Apart from the names, so that ruling an object out touches little memory. */
+static const uint32_t hashes[EXPORT_COUNT] = {
+#include "hashes.inc"
+};
 
-/* A sanitizer's runtime calls dlsym before its own memory is set up. */
-__attribute__((no_sanitize("address", "thread", "undefined"))) void *real_dlsym(void) {
-    static void *real;
-    void *found = PEEK(real);
-    if (unlikely(!found)) {
-        found = dlvsym(RTLD_NEXT, "dlsym", GLIBC_BASE_VERSION);
-        POKE(real, found);
-    }
-    return found;
+/* An address and this flag share a word, so that they change together. */
+static const word GENUINE = UINT64_C(1) << 63;
+static word bindings[BINDING_COUNT];
+static struct object driver;
+static bool has_driver;
+
+struct binding binding_at(size_t index) {
+    word binding = PEEK(bindings[index]);
+    return (struct binding){as_pointer(binding & ~GENUINE), binding & GENUINE};
 }
 
-static const void *way_back_through(const struct object *object) {
-    for (size_t i = 0; i < object->segment_count; i++) {
-        const ElfW(Phdr) *segment = &object->segments[i];
-        if (segment->p_type != PT_LOAD || (segment->p_flags & (PF_R | PF_X)) != (PF_R | PF_X))
-            continue;
-        const void *found =
-            find_way_back(as_pointer(object->base + segment->p_vaddr), segment->p_filesz);
-        if (found)
-            return found;
-    }
-    return NULL;
+struct binding binding_for_call(size_t index) {
+    if (unlikely(!PEEK(bindings[index])))
+        loading_update();
+    return binding_at(index);
 }
 
-void *dlsym_from(const struct object *object, void *handle, const char *name) {
-    const void *via = object ? way_back_through(object) : NULL;
-    if (via)
-        return call_from(handle, name, real_dlsym(), via);
-    /* Volatile, as a tail call would pass on this function's caller instead of the shim. */
-    void *volatile found = ((void *(*)(void *, const char *))real_dlsym())(handle, name);
-    return found;
-}
-
-bool binding_adopt_driver(const struct object *object) {
+const struct object *binding_driver(void) {
     /* Acquire and release publish the copy's contents. */
-    const struct object *adopted = __atomic_load_n(&adopted_driver, __ATOMIC_ACQUIRE);
-    if (!adopted) {
-        struct object *copy = malloc(sizeof *copy);
-        if (!copy)
-            return false;
-        *copy = *object;
-        if (object_pin(object) &&
-            __atomic_compare_exchange_n(&adopted_driver, &adopted, copy, false, __ATOMIC_ACQ_REL,
-                                        __ATOMIC_ACQUIRE))
-            return true;
-        free(copy);
-    }
-    return adopted && adopted->base == object->base;
+    return __atomic_load_n(&has_driver, __ATOMIC_ACQUIRE) ? &driver : NULL;
 }
 
 void *binding_driver_symbol(const char *name) {
-    const struct object *adopted = __atomic_load_n(&adopted_driver, __ATOMIC_ACQUIRE);
-    return adopted ? object_function(adopted, name) : NULL;
+    return binding_driver() ? object_function(&driver, name) : NULL;
 }
 
-struct search {
-    const char *name, *version;
-    void *preferred;
-    unsigned candidates;
-    struct object object;
-    struct binding best;
-};
+/* The loader would have taken the next definition in the global scope. */
+static bool is_better(struct binding offered, struct binding present, const char *name) {
+    if (!present.address || present.address == offered.address)
+        return true;
+    void *global = dlsym_as(NULL, RTLD_NEXT, name, NULL);
+    (void)dlerror();
+    return global == offered.address ||
+           (global != present.address && offered.is_genuine && !present.is_genuine);
+}
 
-static bool consider(const struct object *object, void *data) {
-    struct search *search = data;
-    void *address = object_function(object, search->name);
-    if (!address || object_is_shim(object))
-        return false;
-    const char *version = object_symbol_version(object, object_definition(object, search->name));
-    if (search->version && version && strcmp(version, search->version) != 0)
-        return false;
-    bool is_genuine = search->version ? version != NULL : object_is_driver(object);
-    search->candidates++;
-    if (address == search->preferred || !search->best.address ||
-        (is_genuine && !search->best.is_genuine)) {
-        search->best = (struct binding){address, is_genuine};
-        search->object = *object;
+static void offer(const struct object *object, size_t index, const char *name,
+                  const char *version) {
+    void *address = object_function(object, name);
+    if (!address)
+        return;
+    const char *own = object_symbol_version(object, object_definition(object, name));
+    if (version && own && strcmp(own, version) != 0)
+        return;
+    bool is_genuine = version ? own != NULL : has_driver && object->base == driver.base;
+    if (is_better((struct binding){address, is_genuine}, binding_at(index), name))
+        POKE(bindings[index], (word)address | (is_genuine ? GENUINE : 0));
+}
+
+void bindings_offer(const struct object *object) {
+    if (!has_driver && object_is_driver(object)) {
+        driver = *object;
+        __atomic_store_n(&has_driver, true, __ATOMIC_RELEASE);
     }
-    return address == search->preferred;
+    for (size_t i = 0; i < EXPORT_COUNT; i++)
+        if (object_may_define(object, hashes[i]))
+            offer(object, i, function_at(i)->name, function_version(function_at(i)));
+    offer(object, BINDING_TORCH_REPORT, TORCH_MEMORY_REPORT, NULL);
 }
 
-/* Remembers what it pinned, as pinning takes the loader's lock. */
-static void pin_once(const struct object *object) {
-    static uintptr_t pinned[16];
-    static unsigned pinned_count;
-    for (size_t i = 0; i < COUNT_OF(pinned); i++)
-        if (PEEK(pinned[i]) == object->base)
-            return;
-    if (object_pin(object))
-        POKE(pinned[ADD(pinned_count, 1) % COUNT_OF(pinned)], object->base);
-}
-
-static bool keep_if_driver(const struct object *object, void *found) {
-    *(struct object *)found = *object;
-    return object_is_driver(object);
-}
-
-struct binding binding_find(const char *name, const char *version) {
-    struct search search = {.name = name, .version = version};
-    objects_visit(consider, &search);
-    if (search.candidates > 1) {
-        /* The loader would have taken the next definition in the global scope. */
-        search = (struct search){
-            .name = name, .version = version, .preferred = dlsym_from(NULL, RTLD_NEXT, name)};
-        (void)dlerror();
-        objects_visit(consider, &search);
+bool bindings_forget(struct span unloaded) {
+    bool has_lost = false;
+    if (has_driver && span_holds(unloaded, driver.symbols))
+        POKE(has_driver, false);
+    for (size_t i = 0; i < BINDING_COUNT; i++) {
+        if (span_holds(unloaded, binding_at(i).address)) {
+            POKE(bindings[i], 0);
+            has_lost = true;
+        }
     }
-    if (!search.best.address) {
-        if (objects_visit(keep_if_driver, &search.object))
-            binding_adopt_driver(&search.object);
-    } else if (object_is_driver(&search.object)) {
-        search.best.is_genuine = binding_adopt_driver(&search.object);
-    } else {
-        pin_once(&search.object);
-    }
-    return search.best;
+    return has_lost;
 }

@@ -1,22 +1,32 @@
-/* Finds what a symbol would have resolved to without APEX. */
+/* What each exported symbol would have resolved to without APEX. */
 #ifndef APEX_BINDING_H
 #define APEX_BINDING_H
 
 #include "loader/object.h"
+#include "table.h"
+
+/* The other indices are those of the function table. */
+enum { BINDING_TORCH_REPORT = EXPORT_COUNT, BINDING_COUNT };
 
 struct binding {
-    void *address;
+    void *address;   /* NULL if nothing that is loaded defines it */
     bool is_genuine; /* in NVIDIA's library rather than in another interposer or a stub */
 };
 
-/* `version` is NULL for the driver. The object found stays loaded. */
-struct binding binding_find(const char *name, const char *version);
-void *binding_driver_symbol(const char *name);
-/* Makes `object` the process's driver if there is none yet. False for a second copy. */
-bool binding_adopt_driver(const struct object *object);
+/* These take no lock. */
 
-void *real_dlsym(void);
-/* What the real dlsym returns to a caller inside `object`. */
-void *dlsym_from(const struct object *object, void *handle, const char *name);
+struct binding binding_at(size_t index);
+/* The first copy that was loaded, or NULL. */
+const struct object *binding_driver(void);
+void *binding_driver_symbol(const char *name);
+
+/* For a call that has been made: if there is no binding yet, it looks for new libraries. */
+struct binding binding_for_call(size_t index);
+
+/* These need the loader's lock. */
+
+void bindings_offer(const struct object *object);
+/* Drops those into an unloaded object, and returns whether there were any. */
+bool bindings_forget(struct span unloaded);
 
 #endif

@@ -7,50 +7,44 @@
 
 #include "core/gate.h"
 #include "loader/binding.h"
+#include "loader/dlsym.h"
 #include "loader/entry.h"
-#include "loader/shadowing.h"
+#include "loader/libc.h"
 
-enum { MAX_SUSPECTS = 16, DETAIL_BYTES = sizeof((struct apex_feature_state *)0)->detail };
-
-bool bypass_is_watching;
-static uint64_t objects_checked;
-
-/* Filled while the object list is locked. Acting on it may wait, so that comes afterwards. */
-struct scan {
-    size_t position, first;
-    bool check_scope;
-    char details[APEX_FEATURE_COUNT][DETAIL_BYTES];
-    size_t suspect_count;
-    struct suspect {
-        struct object object;
-        enum apex_feature feature;
-    } suspects[MAX_SUSPECTS];
-};
-
-static void blame(struct scan *scan, enum apex_feature feature, const struct object *object,
-                  const char *cause) {
+static void blame(enum apex_feature feature, const struct object *object, const char *cause) {
+    char detail[sizeof((struct apex_feature_state *)0)->detail];
     const char *name = *object->path ? basename(object->path) : "the program";
-    (void)snprintf(scan->details[feature], DETAIL_BYTES, "%.60s: %.60s", name, cause);
+    (void)snprintf(detail, sizeof detail, "%.60s: %.60s", name, cause);
+    step_aside(feature, APEX_BYPASSED, detail);
 }
 
 static bool starts_with(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-static bool driver_defines(const struct object *object, void *name) {
-    return object_is_driver(object) && object_function(object, name);
-}
-
 static bool blas_defines(const struct object *object, void *name) {
     return object_is_named(object, "libcublas") && object_function(object, name);
 }
 
+/* glibc's own libraries use these, but not to find the driver. */
+static bool is_private_look_up(const struct object *object, const char *name) {
+    return (is_same_name(name, "_dl_sym") || is_same_name(name, "_dl_vsym") ||
+            is_same_name(name, "__libc_dlsym") || is_same_name(name, "__libc_dlvsym")) &&
+           !object_defines_version(object, "GLIBC_PRIVATE");
+}
+
 /* Returns the feature that depends on seeing this import, or APEX_FEATURE_COUNT. */
-static enum apex_feature check_import(struct scan *scan, const struct object *object,
-                                      const ElfW(Sym) * symbol) {
+static enum apex_feature check_import(const struct object *object, const ElfW(Sym) * symbol) {
     char *name = (char *)object->strings + symbol->st_name;
-    if (strcmp(name, "dlsym") == 0)
+    if (is_same_name(name, "dlsym") || is_same_name(name, "dlvsym")) {
+        struct object shim = object_of(object_shim_map());
+        const char *version = object_symbol_version(object, symbol);
+        if (version && !object_defines_version(&shim, version))
+            blame(APEX_SUBMIT, object, name);
         return APEX_SUBMIT;
+    }
+    if (is_private_look_up(object, name))
+        blame(APEX_SUBMIT, object, name);
     if (!starts_with(name, "cu"))
         return APEX_FEATURE_COUNT;
     const struct function *row = function_named(name);
@@ -61,21 +55,21 @@ static enum apex_feature check_import(struct scan *scan, const struct object *ob
     enum apex_feature feature = is_blas ? APEX_BLAS : APEX_SUBMIT;
     if (function_exported(name, object_symbol_version(object, symbol)))
         return feature;
-    if (is_profiler || objects_visit(is_blas ? blas_defines : driver_defines, name))
-        blame(scan, feature, object, name);
+    if (is_profiler ||
+        (is_blas ? objects_visit(blas_defines, name) : !!binding_driver_symbol(name)))
+        blame(feature, object, name);
     return APEX_FEATURE_COUNT;
 }
 
-/* An interposer that takes dlsym from dlvsym never calls APEX's. */
-static bool is_interposer(const struct object *object, bool imports_dlvsym) {
-    if (object_function(object, "dlsym"))
-        return !object_is_named(object, "libc.so") && !object_is_named(object, "libdl.so");
-    static const char *const usual[] = {"cuInit", "cuLaunchKernel", "cuMemAlloc_v2",
-                                        "cuGetProcAddress", "cuGetProcAddress_v2"};
-    for (size_t i = 0; imports_dlvsym && i < COUNT_OF(usual); i++)
-        if (object_function(object, usual[i]))
-            return true;
-    return false;
+/* It answers look-ups itself, and has the real dlsym. */
+static bool is_interposer(const struct object *object) {
+    return (object_function(object, "dlsym") || object_function(object, "dlvsym")) &&
+           !object_defines_version(object, "GLIBC_PRIVATE");
+}
+
+static bool prefers_own_libraries(const struct object *object) {
+    return dlsym_as(object, RTLD_DEFAULT, "dlsym", GLIBC_BASE_VERSION) !=
+           dlsym_as(NULL, RTLD_DEFAULT, "dlsym", GLIBC_BASE_VERSION);
 }
 
 /* These can put work on the program's streams through the driver's private tables. */
@@ -88,77 +82,50 @@ static bool uses_private_tables(const struct object *object) {
     return false;
 }
 
-static bool scan_object(const struct object *object, void *data) {
-    struct scan *scan = data;
-    if (scan->position++ < scan->first || !object->symbols)
-        return false;
+static void check_object(const struct object *object) {
     if (uses_private_tables(object))
-        blame(scan, APEX_SUBMIT, object, "has its own way into the driver");
-    if (object_is_shim(object) || object_is_driver(object) || object_is_named(object, "libnvidia-"))
-        return false;
-    enum apex_feature at_stake = APEX_FEATURE_COUNT;
-    bool imports_dlvsym = false;
-    for (size_t i = 1, limit = object_import_limit(object); i < limit; i++) {
-        const ElfW(Sym) *symbol = &object->symbols[i];
-        if (symbol->st_shndx != SHN_UNDEF)
-            continue;
-        imports_dlvsym |= strcmp(object->strings + symbol->st_name, "dlvsym") == 0;
-        at_stake = smaller(at_stake, check_import(scan, object, symbol));
-    }
-    if (is_interposer(object, imports_dlvsym))
-        blame(scan, APEX_SUBMIT, object, "another interposer");
-    if (scan->check_scope && at_stake != APEX_FEATURE_COUNT)
-        scan->suspects[scan->suspect_count++] = (struct suspect){*object, at_stake};
-    return scan->suspect_count == MAX_SUSPECTS;
-}
-
-static void run_scan(size_t first, bool check_scope) {
-    struct scan scan = {.first = first, .check_scope = check_scope};
-    for (bool has_more = true; has_more; scan.first = scan.position) {
-        scan.position = scan.suspect_count = 0;
-        has_more = objects_visit(scan_object, &scan);
-        for (const struct suspect *at = scan.suspects; at < scan.suspects + scan.suspect_count;
-             at++)
-            if (dlsym_from(&at->object, RTLD_DEFAULT, "dlsym") !=
-                dlsym_from(NULL, RTLD_DEFAULT, "dlsym"))
-                blame(&scan, at->feature, &at->object, "loaded with RTLD_DEEPBIND");
-    }
-    for (unsigned feature = 0; feature < APEX_FEATURE_COUNT; feature++)
-        if (scan.details[feature][0])
-            step_aside(feature, APEX_BYPASSED, scan.details[feature]);
-}
-
-void bypass_start(void) {
-    objects_checked = objects_loaded();
-    POKE(bypass_is_watching, true);
-}
-
-void bypass_check_all_objects(void) {
-    bypass_check_new_objects();
-    run_scan(0, false);
-}
-
-static bool count_object(const struct object *object, void *count) {
-    (void)object;
-    ++*(size_t *)count;
-    return false;
-}
-
-void bypass_check_new_objects(void) {
-    uint64_t loaded = objects_loaded(), checked = PEEK(objects_checked);
-    if (loaded == checked)
+        blame(APEX_SUBMIT, object, "has its own way into the driver");
+    if (!object->segment_count)
+        blame(APEX_SUBMIT, object, "loaded by an unknown loader");
+    if (!object->symbols || object_is_shim(object) || object_is_driver(object) ||
+        object_is_named(object, "libnvidia-"))
         return;
-    /* New objects join the end of the list. */
-    size_t count = 0;
-    objects_visit(count_object, &count);
-    run_scan(excess(count, objects_loaded() - checked), true);
-    POKE(objects_checked, loaded);
+    if (is_interposer(object))
+        blame(APEX_SUBMIT, object, "another interposer");
+    if (object_function(object, "__gmon_start__"))
+        blame(APEX_SUBMIT, object, "built for gprof, so new libraries go unseen");
+    enum apex_feature at_stake = APEX_FEATURE_COUNT;
+    for (size_t i = 1, limit = object_import_limit(object); i < limit; i++)
+        if (object->symbols[i].st_shndx == SHN_UNDEF)
+            at_stake = smaller(at_stake, check_import(object, &object->symbols[i]));
+    if (at_stake != APEX_FEATURE_COUNT && prefers_own_libraries(object))
+        blame(at_stake, object, "loaded with RTLD_DEEPBIND");
 }
 
-/* Every object's _init calls this weak symbol if anything defines it. That is after relocation
- * and before its constructors: the last moment to drain before new code can reach the driver. */
-EXPORTED void __gmon_start__(void) {
-    shadowing_repair();
-    if (PEEK(bypass_is_watching))
-        bypass_check_new_objects();
+void bypass_check(const struct link_map *first) {
+    for (const struct link_map *map = first; map; map = map->l_next) {
+        struct object object = object_of(map);
+        check_object(&object);
+    }
+}
+
+static void check_namespace(void *member) {
+    const struct link_map *map = member;
+    while (map->l_prev)
+        map = map->l_prev;
+    for (map = map == objects_first() ? NULL : map; map; map = map->l_next) {
+        struct object object = object_of(map);
+        if (object_is_driver(&object))
+            blame(APEX_SUBMIT, &object, "loaded with dlmopen");
+    }
+}
+
+/* Nothing is preloaded into another namespace. */
+USED_BY_STUBS void *bypass_dlmopen(Lmid_t namespace, const char *path, int flags) {
+    struct object caller;
+    void *handle = call_as(object_at(__builtin_return_address(0), &caller) ? &caller : NULL,
+                           libc_next(LIBC_dlmopen), (word)namespace, (word)path, (word)flags);
+    if (handle)
+        with_loader_lock(check_namespace, handle);
+    return handle;
 }

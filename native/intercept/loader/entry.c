@@ -43,6 +43,7 @@ const struct function unknown_blas_function = {.name = "a cuBLAS function that A
 
 USED_BY_STUBS struct entry entries[EXPORT_COUNT + SPARE_ENTRIES];
 static size_t entry_count = EXPORT_COUNT;
+static bool has_filled;
 static struct spinlock entries_lock;
 
 static size_t first_named(const struct function *rows, size_t count, const char *name) {
@@ -62,14 +63,16 @@ const struct function *function_named(const char *name) {
     return index < EXPORT_COUNT && strcmp(exports[index].name, name) == 0 ? &exports[index] : NULL;
 }
 
-static const char *version_of(const struct function *function) {
+const struct function *function_at(size_t index) { return &exports[index]; }
+
+const char *function_version(const struct function *function) {
     return function->library == LIBRARY_DRIVER ? NULL : versions[function->library];
 }
 
 const struct function *function_exported(const char *name, const char *version) {
     const struct function *row = function_named(name);
     for (; row && row < exports + EXPORT_COUNT && strcmp(row->name, name) == 0; row++) {
-        const char *own = version_of(row);
+        const char *own = function_version(row);
         if (own && version ? strcmp(own, version) == 0 : own == version)
             return row;
     }
@@ -160,6 +163,7 @@ static void fill(struct entry *entry, const struct function *function, void *rea
                  enum route route) {
     if (entry->target)
         return;
+    POKE(has_filled, true);
     entry->real = real;
     entry->words = function->words;
     handler *hook = reorder_hook(function);
@@ -183,10 +187,11 @@ static int not_found(void) { return CUDA_ERROR_NOT_FOUND; }
 
 /* The first call through an exported symbol. Returns where to jump. */
 USED_BY_STUBS void *entry_resolve(struct entry *entry) {
-    const struct function *function = &exports[entry - entries];
-    struct binding binding = binding_find(function->name, version_of(function));
+    size_t index = (size_t)(entry - entries);
+    struct binding binding = index < EXPORT_COUNT ? binding_for_call(index) : (struct binding){0};
     if (!binding.address)
-        return binding_driver_symbol("cuInit") ? (void *)not_found : (void *)not_initialised;
+        return binding_driver() ? (void *)not_found : (void *)not_initialised;
+    const struct function *function = &exports[index];
     /* Another interposer comes first. APEX sees the call when that passes it on. */
     enum route route = binding.is_genuine ? route_of(function) : ROUTE_DIRECT;
     spin_lock(&entries_lock);
@@ -195,41 +200,74 @@ USED_BY_STUBS void *entry_resolve(struct entry *entry) {
     return entry->target;
 }
 
-static struct entry *spare_entry(const struct function *function, void *real, bool per_thread) {
-    for (struct entry *entry = entries + EXPORT_COUNT; entry < entries + entry_count; entry++)
-        if (entry->real == real && entry->kind == function->kind && entry->per_thread == per_thread)
-            return entry;
-    return entry_count < COUNT_OF(entries) ? &entries[entry_count++] : NULL;
+static void *real_of(size_t index) {
+    if (entries[index].target)
+        return entries[index].real;
+    return index < EXPORT_COUNT ? binding_at(index).address : NULL;
 }
 
-void *entry_address(const struct entry *entry) { return stubs + (entry - entries) * STUB_BYTES; }
+/* A function has one stub however it was found, so that a patch on the stub sees every call. */
+static struct entry *exported_entry(const struct function *function, void *real) {
+    for (size_t i = first_named(exports, EXPORT_COUNT, function->name);
+         i < EXPORT_COUNT && strncmp(exports[i].name, function->name, strlen(function->name)) == 0;
+         i++)
+        if (real_of(i) == real && exports[i].kind == function->kind &&
+            exports[i].per_thread == function->per_thread)
+            return &entries[i];
+    return NULL;
+}
+
+static struct entry *spare_entry(const struct function *function, void *real, bool per_thread) {
+    struct entry *unused = NULL;
+    for (struct entry *entry = entries + EXPORT_COUNT; entry < entries + entry_count; entry++) {
+        if (!entry->target)
+            unused = entry;
+        else if (entry->real == real && entry->kind == function->kind &&
+                 entry->per_thread == per_thread)
+            return entry;
+    }
+    return unused || entry_count == COUNT_OF(entries) ? unused : &entries[entry_count++];
+}
+
+static char *stub_of(const struct entry *entry) { return stubs + (entry - entries) * STUB_BYTES; }
+
+void *entry_address(const struct entry *entry) { return stub_of(entry) + PATCHABLE_BYTES; }
 
 void *entry_stub(const struct function *function, void *real, bool per_thread) {
     enum route route = route_of(function);
     if (route == ROUTE_DIRECT)
         return real;
-    /* The exported stub where it fits, so that a look-up equals the linked address. */
-    struct entry *entry = NULL;
-    size_t index = ((uintptr_t)function - (uintptr_t)exports) / sizeof *exports;
-    if (index < EXPORT_COUNT) {
-        entry_resolve(&entries[index]);
-        if (entries[index].real == real)
-            entry = &entries[index];
-    }
     spin_lock(&entries_lock);
-    if (!entry)
-        entry = spare_entry(function, real, per_thread);
+    struct entry *entry = exported_entry(function, real);
     if (entry)
+        fill(entry, &exports[entry - entries], real, function->per_thread, route);
+    else if ((entry = spare_entry(function, real, per_thread)))
         fill(entry, function, real, per_thread, route);
     spin_unlock(&entries_lock);
     if (entry)
-        return entry_address(entry);
+        return stub_of(entry);
     step_aside(APEX_SUBMIT, APEX_BYPASSED, "more functions were looked up than APEX has stubs");
     return real;
 }
 
-bool entry_is_stub(const void *address) {
-    return (uintptr_t)address - (uintptr_t)stubs < COUNT_OF(entries) * STUB_BYTES;
+void *entry_real_of(const void *stub) {
+    size_t index = ((uintptr_t)stub - (uintptr_t)stubs) / STUB_BYTES;
+    if (index >= COUNT_OF(entries))
+        return NULL;
+    spin_lock(&entries_lock);
+    void *real = real_of(index);
+    spin_unlock(&entries_lock);
+    return real;
+}
+
+void entries_forget(struct span unloaded) {
+    if (!PEEK(has_filled))
+        return;
+    spin_lock(&entries_lock);
+    for (struct entry *entry = entries; entry < entries + entry_count; entry++)
+        if (span_holds(unloaded, entry->real))
+            *entry = (struct entry){0};
+    spin_unlock(&entries_lock);
 }
 
 void entries_after_fork(void) { entries_lock = (struct spinlock){0}; }

@@ -3,6 +3,7 @@
 #define APEX_ENTRY_H
 
 #include "base.h"
+#include "loader/object.h"
 #include "loader/stubs.h"
 
 enum route {
@@ -55,7 +56,10 @@ struct entry {
 EACH_CLASS(CLASS_HANDLER)
 #undef CLASS_HANDLER
 
-/* The row that APEX exports as `name@version`, or NULL. The driver's version is NULL. */
+const struct function *function_at(size_t index);
+/* The symbol version that it is exported under. The driver's is NULL. */
+const char *function_version(const struct function *function);
+/* The row that APEX exports as `name@version`, or NULL. */
 const struct function *function_exported(const char *name, const char *version);
 /* Any row of that name, or NULL. */
 const struct function *function_named(const char *name);
@@ -65,8 +69,11 @@ extern const struct function unknown_driver_function, unknown_blas_function;
 
 /* A stub that stands for `real`, or `real` itself when it needs none. */
 void *entry_stub(const struct function *function, void *real, bool per_thread);
+/* For APEX's own calls of a stub: past the part that another library may have patched. */
 void *entry_address(const struct entry *entry);
-bool entry_is_stub(const void *address);
+/* The function that a stub stands for, or NULL. */
+void *entry_real_of(const void *stub);
+void entries_forget(struct span unloaded);
 void entries_after_fork(void);
 
 /* For a hook that stands in front of a class's handler. */

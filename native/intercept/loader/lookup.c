@@ -1,15 +1,15 @@
-/* dlsym and cuGetProcAddress: the two ways to ask for a function by name. */
+#include "loader/lookup.h"
+
 #include <dlfcn.h>
-#include <string.h>
 
 #include "core/gate.h"
 #include "loader/binding.h"
-#include "loader/bypass.h"
 #include "loader/entry.h"
+#include "loader/libc.h"
 
 static const struct function *row_for(const struct object *owner, const char *name) {
     if (object_is_driver(owner)) {
-        if (!binding_adopt_driver(owner)) {
+        if (!binding_driver() || binding_driver()->base != owner->base) {
             step_aside(APEX_SUBMIT, APEX_BYPASSED, owner->path);
             return NULL;
         }
@@ -26,31 +26,27 @@ static const struct function *row_for(const struct object *owner, const char *na
     return row;
 }
 
-static void *wrapped_dlsym(void *handle, const char *name, const void *return_address) {
-    struct object caller, owner;
-    bool has_caller = object_at(return_address, &caller);
-    bool is_relative = handle == RTLD_DEFAULT || handle == RTLD_NEXT;
-    void *found = dlsym_from(has_caller && is_relative ? &caller : NULL, handle, name);
-    /* Before glibc 2.36, RTLD_NEXT finds the shim's hidden versions too. */
-    if (handle == RTLD_NEXT && entry_is_stub(found))
-        found = dlsym_from(NULL, RTLD_NEXT, name);
-    if (!found || (has_caller && object_is_driver(&caller)) || !object_at(found, &owner) ||
-        object_function(&owner, name) != found || object_is_shim(&owner))
+void *lookup_stand_in(const char *name, void *found) {
+    struct object owner;
+    if (!object_at(found, &owner) || object_function(&owner, name) != found)
         return found;
     const struct function *row = row_for(&owner, name);
-    if (row && (object_is_driver(&owner) || object_pin(&owner)))
-        found = entry_stub(row, found, row->per_thread);
-    /* The look-up succeeded, so no error may be left from APEX's own. */
-    (void)dlerror();
-    return found;
+    return row ? entry_stub(row, found, row->per_thread) : found;
 }
 
-/* Returns the function that the exported dlsym jumps to. */
-USED_BY_STUBS __attribute__((no_sanitize("address", "thread", "undefined"))) void *
-dlsym_choose(const char *name) {
-    if (PEEK(bypass_is_watching))
-        bypass_check_new_objects();
-    return name && name[0] == 'c' && name[1] == 'u' ? (void *)wrapped_dlsym : real_dlsym();
+/* Programs find a library's path from the address of one of its functions. */
+USED_BY_STUBS int lookup_dladdr1(const void *address, Dl_info *info, void **extra, int flags) {
+    enum libc_function function = libc_function_at(address);
+    const void *real = function != LIBC_COUNT ? libc_next(function) : entry_real_of(address);
+    int is_found = LIBC(dladdr1)(real ? real : address, info, extra, flags);
+    if (is_found && real && info->dli_saddr == real)
+        info->dli_saddr = (void *)address;
+    return is_found;
+}
+
+USED_BY_STUBS int lookup_dladdr(const void *address, Dl_info *info) {
+    return is_any_stub(address) ? lookup_dladdr1(address, info, NULL, 0)
+                                : LIBC(dladdr)(address, info);
 }
 
 enum { PROC_NAME, PROC_OUTPUT, PROC_VERSION, PROC_FLAGS };
@@ -68,7 +64,7 @@ int on_proc_address(struct entry *entry, word *args) {
     int result = call_real(entry, args);
     const char *name = as_pointer(args[PROC_NAME]);
     void **output = as_pointer(args[PROC_OUTPUT]);
-    if (result != CUDA_SUCCESS || !name || !output || !*output || entry_is_stub(*output))
+    if (result != CUDA_SUCCESS || !name || !output || !*output || is_any_stub(*output))
         return result;
     bool per_thread = args[PROC_FLAGS] & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
     const struct function *row = function_requested(name, (int)args[PROC_VERSION], per_thread);

@@ -1,9 +1,48 @@
+/* Runs before a sanitizer is ready: see EARLY_SOURCES in build_native.py. */
 #include "loader/object.h"
 
 #include <dlfcn.h>
 #include <string.h>
+#include <sys/auxv.h>
 
-enum { VERSION_INDEX_MASK = 0x7fff };
+#include "loader/libc.h"
+
+enum { VERSION_INDEX_MASK = 0x7fff, MAX_LINK_MAP_WORDS = 128 };
+
+/* A strong reference would make the shim need glibc's loader by name. */
+#pragma weak _r_debug
+
+const struct link_map *objects_first(void) { return &_r_debug ? _r_debug.r_map : NULL; }
+
+const struct link_map *object_shim_map(void) {
+    const struct link_map *map = objects_first();
+    while (map->l_ld != _DYNAMIC)
+        map = map->l_next;
+    return map;
+}
+
+/* Part of glibc's link_map, at an offset that differs between versions. Before 2.36 nothing public
+ * but dl_iterate_phdr gives the segments, and the ELF header need not be at the base. */
+struct map_segments {
+    const ElfW(Phdr) * segments;
+    ElfW(Addr) entry;
+    ElfW(Half) count;
+};
+
+static const struct map_segments *segments_at(const struct link_map *map, size_t words) {
+    return (const void *)((const word *)map + words);
+}
+
+/* Finds the offset in the program's own map, where the values are known. 0 if it is not found. */
+static size_t segments_offset(void) {
+    static size_t offset;
+    for (size_t words = 1; !PEEK(offset) && words < MAX_LINK_MAP_WORDS; words++) {
+        const struct map_segments *at = segments_at(objects_first(), words);
+        if ((uintptr_t)at->segments == getauxval(AT_PHDR) && at->count == getauxval(AT_PHNUM))
+            POKE(offset, words);
+    }
+    return PEEK(offset);
+}
 
 /* glibc relocates some dynamic entries in place, and none in a read-only dynamic section. */
 static const void *dynamic_address(const struct object *object, ElfW(Addr) address) {
@@ -11,7 +50,7 @@ static const void *dynamic_address(const struct object *object, ElfW(Addr) addre
 }
 
 static void read_dynamic(struct object *object, const ElfW(Dyn) * item) {
-    size_t soname = 0;
+    size_t soname = 0, relative_count = 0;
     for (; item->d_tag != DT_NULL; item++) {
         const void *address = dynamic_address(object, item->d_un.d_ptr);
         switch (item->d_tag) {
@@ -45,6 +84,9 @@ static void read_dynamic(struct object *object, const ElfW(Dyn) * item) {
         case DT_RELASZ:
             object->relocation_count = item->d_un.d_val / sizeof(ElfW(Rela));
             break;
+        case DT_RELACOUNT:
+            relative_count = item->d_un.d_val;
+            break;
         case DT_TEXTREL:
             object->has_text_relocations = true;
             break;
@@ -60,42 +102,91 @@ static void read_dynamic(struct object *object, const ElfW(Dyn) * item) {
     }
     if (object->strings)
         object->soname = object->strings + soname;
+    object->relocations += relative_count;
+    object->relocation_count -= relative_count;
 }
 
-struct visitor {
+static struct object without_symbols(const struct link_map *map) {
+    struct object object = {.path = map->l_name, .soname = "", .base = map->l_addr};
+    size_t offset = segments_offset();
+    if (offset) {
+        object.segments = segments_at(map, offset)->segments;
+        object.segment_count = segments_at(map, offset)->count;
+    }
+    return object;
+}
+
+struct object object_of(const struct link_map *map) {
+    struct object object = without_symbols(map);
+    if (map->l_ld)
+        read_dynamic(&object, map->l_ld);
+    return object;
+}
+
+static __thread struct {
+    void (*run)(void *), *data;
+    bool is_held;
+} locked __attribute__((tls_model("initial-exec")));
+
+/* stubs.S exports this as the resolver of an indirect function, which dlvsym runs under the lock.
+ */
+USED_BY_STUBS void *run_locked(void) {
+    void (*run)(void *) = locked.run;
+    locked.run = NULL;
+    locked.is_held = true;
+    if (run)
+        run(locked.data);
+    locked.is_held = false;
+    return NULL;
+}
+
+void with_loader_lock(void (*run)(void *), void *data) {
+    if (locked.is_held) {
+        run(data);
+        return;
+    }
+    locked.run = run;
+    locked.data = data;
+    LIBC(dlvsym)(RTLD_DEFAULT, "apex_run_locked", UNVERSIONED);
+    /* Another copy of the shim, or another interposer, answered. */
+    if (locked.run)
+        run_locked();
+}
+
+struct search {
     bool (*visit)(const struct object *, void *);
     void *data;
+    const void *address; /* unless NULL, only the object that holds it is visited */
+    bool is_over;
 };
 
-static int visit_one(struct dl_phdr_info *info, size_t size, void *data) {
-    (void)size;
-    struct object object = {.path = info->dlpi_name,
-                            .soname = "",
-                            .base = info->dlpi_addr,
-                            .segments = info->dlpi_phdr,
-                            .segment_count = info->dlpi_phnum};
-    for (size_t i = 0; i < object.segment_count; i++)
-        if (object.segments[i].p_type == PT_DYNAMIC)
-            read_dynamic(&object, as_pointer(object.base + object.segments[i].p_vaddr));
-    const struct visitor *visitor = data;
-    return visitor->visit(&object, visitor->data);
+static void search_objects(void *data) {
+    struct search *search = data;
+    for (const struct link_map *map = objects_first(); map && !search->is_over; map = map->l_next) {
+        struct object object = without_symbols(map);
+        if (search->address && !object_segment_at(&object, search->address))
+            continue;
+        object = object_of(map);
+        search->is_over = search->visit(&object, search->data);
+    }
 }
 
 bool objects_visit(bool (*visit)(const struct object *, void *), void *data) {
-    struct visitor visitor = {visit, data};
-    return dl_iterate_phdr(visit_one, &visitor);
+    struct search search = {.visit = visit, .data = data};
+    with_loader_lock(search_objects, &search);
+    return search.is_over;
 }
 
-static int read_load_count(struct dl_phdr_info *info, size_t size, void *count) {
-    (void)size;
-    *(uint64_t *)count = info->dlpi_adds;
-    return 1;
+static bool keep(const struct object *object, void *found) {
+    *(struct object *)found = *object;
+    return true;
 }
 
-uint64_t objects_loaded(void) {
-    uint64_t count = 0;
-    dl_iterate_phdr(read_load_count, &count);
-    return count;
+bool object_at(const void *address, struct object *found) {
+    struct search search = {.visit = keep, .data = found, .address = address};
+    if (address)
+        with_loader_lock(search_objects, &search);
+    return search.is_over;
 }
 
 const ElfW(Phdr) * object_segment_at(const struct object *object, const void *address) {
@@ -108,29 +199,12 @@ const ElfW(Phdr) * object_segment_at(const struct object *object, const void *ad
     return NULL;
 }
 
-struct address_search {
-    const void *address;
-    struct object *found;
-};
-
-static bool keep_if_holding(const struct object *object, void *data) {
-    struct address_search *search = data;
-    if (!object_segment_at(object, search->address))
-        return false;
-    *search->found = *object;
-    return true;
-}
-
-bool object_at(const void *address, struct object *found) {
-    return objects_visit(keep_if_holding, &(struct address_search){address, found});
-}
-
 bool object_is_shim(const struct object *object) {
     return object_segment_at(object, (void *)object_is_shim);
 }
 
 bool object_is_driver(const struct object *object) {
-    return strcmp(object->soname, "libcuda.so.1") == 0;
+    return is_same_name(object->soname, "libcuda.so.1");
 }
 
 bool object_is_named(const struct object *object, const char *soname_prefix) {
@@ -143,7 +217,17 @@ bool object_pin(const struct object *object) {
 
 static bool defines(const struct object *object, size_t index, const char *name) {
     const ElfW(Sym) *symbol = &object->symbols[index];
-    return symbol->st_shndx != SHN_UNDEF && strcmp(object->strings + symbol->st_name, name) == 0;
+    bool is_hidden = object->symbol_versions && object->symbol_versions[index] > VERSION_INDEX_MASK;
+    return symbol->st_shndx != SHN_UNDEF && !is_hidden &&
+           is_same_name(object->strings + symbol->st_name, name);
+}
+
+bool object_may_define(const struct object *object, uint32_t hash) {
+    if (!object->gnu_hash)
+        return true;
+    const uint64_t *filter = (const void *)(object->gnu_hash + 4);
+    uint64_t bits = filter[hash / 64 & (object->gnu_hash[2] - 1)];
+    return bits >> hash % 64 & bits >> (hash >> object->gnu_hash[3]) % 64 & 1;
 }
 
 static const ElfW(Sym) * find_by_gnu_hash(const struct object *object, const char *name) {
@@ -201,6 +285,14 @@ static const char *defined_version(const struct object *object, unsigned index) 
         at = definition->vd_next ? at + definition->vd_next : NULL;
     }
     return NULL;
+}
+
+bool object_defines_version(const struct object *object, const char *version) {
+    const char *own;
+    for (unsigned index = 1; (own = defined_version(object, index)); index++)
+        if (is_same_name(own, version))
+            return true;
+    return false;
 }
 
 static const char *needed_version(const struct object *object, unsigned index) {

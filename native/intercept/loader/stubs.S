@@ -1,18 +1,18 @@
-/* The stubs and the other exported symbols. Each processor's routes.inc defines the macros `stub`
- * and `forward`, the routes that a stub jumps to, dlsym and call_from. */
+/* The stubs and the other exported symbols. Each processor's routes.inc defines the macros `stub`,
+ * `forward` and `choose_and_jump`, the routes that a stub jumps to, and call_from. */
 #include "loader/stubs.h"
 
-.macro exported_function name
+.macro label name
     .globl \name
-    .type \name, %function
-    .p2align 4
+    .hidden \name
 \name:
-    .cfi_startproc
 .endm
 
 .macro function name
-    .hidden \name
-    exported_function \name
+    .type \name, %function
+    .p2align 4
+    label \name
+    .cfi_startproc
 .endm
 
 .macro end name
@@ -20,21 +20,20 @@
     .size \name, . - \name
 .endm
 
-.macro export label, symbol
+/* Always as a hidden version, which dlsym and musl's loader skip. */
+.macro export symbol, type=function
     .p2align 5
-    .globl apex_export_\label
-    .type apex_export_\label, %function
-    .symver apex_export_\label, \symbol
-apex_export_\label:
-.endm
-
-.macro export_stub index, symbol
-    export \index, \symbol
-    stub \index
+    .globl apex_export_\@
+    .type apex_export_\@, %\type
+    .symver apex_export_\@, \symbol
+apex_export_\@:
 .endm
 
     .text
 #include PROCESSOR_ROUTES
+
+choose_and_jump route_dlsym, dlsym_choose
+choose_and_jump route_dlvsym, dlvsym_choose
 
     .p2align 5
 function stubs
@@ -44,16 +43,20 @@ function stubs
     stub slot
     .set slot, slot + 1
     .endr
-end stubs
 
-.macro export_condition_wait version
-    export condition_wait, "pthread_cond_wait@\version"
-.endm
-
-export_condition_wait GLIBC_CONDITION_VERSION
-    forward placement_condition_wait
-
-export tensors_report, "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE@APEX_DRIVER"
+export "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE@APEX_DRIVER"
     forward tensors_report
+
+    .p2align 5
+label libc_stubs
+#include "libc.inc"
+label stubs_end
+
+export "__gmon_start__@APEX_DRIVER"
+    forward loading_announce
+
+export "apex_run_locked@APEX_DRIVER", gnu_indirect_function
+    forward run_locked
+end stubs
 
     .section .note.GNU-stack, "", %progbits

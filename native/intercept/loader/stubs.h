@@ -20,8 +20,23 @@
 #define TORCH_MEMORY_REPORT "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 
 #ifndef __ASSEMBLER__
-extern char stubs[], route_around[], route_before[], route_read[], route_launch[], route_query[];
-void *call_from(void *handle, const char *name, void *function, const void *via);
+#include "base.h"
+
+#pragma GCC visibility push(hidden)
+extern char stubs[], libc_stubs[], stubs_end[];
+extern char route_around[], route_before[], route_read[], route_launch[], route_query[];
+void *call_from(word first, word second, word third, void *function, const void *via);
+#pragma GCC visibility pop
+
+/* For host/placement.c, until it calls LIBC(pthread_cond_wait) itself. */
+#if defined(APEX_PLACEMENT_H)
+#include "loader/libc.h"
+#define dlvsym(handle, name, version) libc_next(LIBC_pthread_cond_wait)
+#endif
+
+static inline bool is_any_stub(const void *address) {
+    return (uintptr_t)address - (uintptr_t)stubs < (uintptr_t)stubs_end - (uintptr_t)stubs;
+}
 #endif
 
 #endif

@@ -1,7 +1,6 @@
 /* PyTorch tells its profiler of every tensor that comes or goes, with its allocator's totals. */
 #include "core/segment.h"
 #include "loader/binding.h"
-#include "loader/stubs.h"
 #include "reorder/reorder.h"
 
 /* c10::Device, passed in one register. */
@@ -37,14 +36,11 @@ static void note_totals(unsigned device, size_t allocated, size_t reserved) {
 
 USED_BY_STUBS void tensors_report(void *tensor, int64_t change, size_t allocated, size_t reserved,
                                   struct torch_device device) {
-    static report *real;
     if (device.type == TORCH_CUDA && (uint8_t)device.index < APEX_MAX_DEVICES)
         note_totals((uint8_t)device.index, allocated, reserved);
     if (device.type == TORCH_CUDA)
         reorder_note_tensor((word)tensor, change);
-    report *next = PEEK(real);
-    if (unlikely(!next))
-        POKE(real, next = (report *)binding_find(TORCH_MEMORY_REPORT, NULL).address);
+    report *next = (report *)binding_for_call(BINDING_TORCH_REPORT).address;
     if (next)
         next(tensor, change, allocated, reserved, device);
 }

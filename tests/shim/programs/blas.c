@@ -304,6 +304,25 @@ CASE(an_unknown_import_turns_blas_off) {
     expect_blas_off(APEX_BYPASSED);
 }
 
+CASE(found_by_dlvsym) {
+    void *own = open_library("libcublas.so.13", 0);
+    CHECK(dlvsym(own, "cublasSgemm_v2", "libcublas.so.13") == cublasSgemm_v2);
+    CHECK(dlvsym(RTLD_DEFAULT, "cublasSgemm_v2", "libcublas.so.13") == cublasSgemm_v2);
+}
+
+CASE(a_library_is_closed_with_calls_queued) {
+    open_blas();
+    void *library = open_library("libblas_user12.so", 0);
+    int (*create)(handle *, CUstream) = dlsym(library, "user_create");
+    int (*multiply_there)(handle, float, float *, float *) = dlsym(library, "user_multiply");
+    static handle other;
+    OK(create(&other, gpu.stream));
+    for (int round = 0; round < HELD_LAUNCHES; round++)
+        COUNTED(counters.blas_deferred, round > 0, multiply_there(other, 2, a, c));
+    OK(dlclose(library));
+    show();
+}
+
 CASE(disabled, "APEX_DISABLE=blas") {
     open_blas();
     expect_blas_off(APEX_DISABLED);

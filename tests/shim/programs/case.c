@@ -1,6 +1,7 @@
 #include "case.h"
 
 #include <glob.h>
+#include <link.h>
 
 enum { DEADLOCK_SECONDS = 60 };
 
@@ -29,6 +30,26 @@ pthread_t start_thread(void (*run)(void *), void *data) {
 }
 
 void in_thread(void (*run)(void *), void *data) { OK(pthread_join(start_thread(run, data), NULL)); }
+
+static _Atomic bool is_listing;
+
+static int wait_in_listing(struct dl_phdr_info *info, size_t size, void *unused) {
+    (void)info, (void)size, (void)unused;
+    for (is_listing = true; is_listing;)
+        usleep(100);
+    return 1;
+}
+
+static void list_libraries(void *unused) { dl_iterate_phdr(wait_in_listing, unused); }
+
+void while_libraries_are_listed(void (*run)(void)) {
+    pthread_t thread = start_thread(list_libraries, NULL);
+    while (!is_listing)
+        usleep(100);
+    run();
+    is_listing = false;
+    OK(pthread_join(thread, NULL));
+}
 
 void wait_for_success(pid_t child) {
     int status;

@@ -23,6 +23,12 @@
 #define CHECK(condition) EQUAL(!!(condition), true)
 #define OK(call) EQUAL(call, 0)
 
+#ifdef __x86_64__
+#define OLDEST_GLIBC "GLIBC_2.2.5"
+#else
+#define OLDEST_GLIBC "GLIBC_2.17"
+#endif
+
 /* What followed the case's name on the command line. */
 extern char **arguments;
 
@@ -31,6 +37,8 @@ void check_equal(long long actual, long long expected, const char *text, const c
 void *open_library(const char *name, int flags);
 pthread_t start_thread(void (*run)(void *), void *data);
 void in_thread(void (*run)(void *), void *data);
+/* Runs it while another thread waits in a callback of dl_iterate_phdr. */
+void while_libraries_are_listed(void (*run)(void));
 void wait_for_success(pid_t child);
 /* How many threads have a name that starts so. */
 int count_threads(const char *prefix);

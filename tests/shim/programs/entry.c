@@ -33,6 +33,56 @@ CASE(by_dlsym_default) { expect_interception(dlsym(RTLD_DEFAULT, "cuLaunchKernel
 CASE(by_dlsym_next) { expect_interception(dlsym(RTLD_NEXT, "cuLaunchKernel")); }
 CASE(by_proc_address) { expect_interception(proc_address("cuLaunchKernel", 13000, 0)); }
 
+CASE(by_a_dlsym_that_was_looked_up) {
+    __typeof__(dlsym) *found[] = {dlsym(RTLD_NEXT, "dlsym"),
+                                  dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC),
+                                  dlvsym(RTLD_DEFAULT, "dlsym", OLDEST_GLIBC),
+                                  dlvsym(open_library("libdl.so.2", 0), "dlsym", OLDEST_GLIBC)};
+    for (size_t i = 0; i < COUNT(found); i++)
+        expect_interception(found[i](driver(), "cuLaunchKernel"));
+}
+
+CASE(by_a_dlsym_without_a_version, "UNSANITIZED=1") {
+    __typeof__(dlsym) *find = dlsym(open_library("libunversioned.so", 0), "find");
+    expect_interception(find(driver(), "cuLaunchKernel"));
+}
+
+CASE(a_function_has_one_address) {
+    CHECK(cuMemAlloc == dlsym(driver(), "cuMemAlloc_v2"));
+    CHECK(cuMemAlloc == proc_address("cuMemAlloc", 13000, 0));
+    CHECK(cuMemAlloc ==
+          proc_address("cuMemAlloc", 12000, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM));
+}
+
+CASE(dladdr_names_the_driver, "APEX_SIM_EXTRA=1") {
+    void *functions[] = {cuInit, cuDeviceGet, dlsym(driver(), "cuFutureFill"),
+                         proc_address("cuLaunchKernel", 13000, 0)};
+    for (size_t i = 0; i < COUNT(functions); i++) {
+        Dl_info info;
+        void *map;
+        CHECK(dladdr(functions[i], &info) && info.dli_saddr == functions[i]);
+        printf("%s %s\n", info.dli_fname, info.dli_sname);
+        CHECK(dladdr1(functions[i], &info, &map, RTLD_DL_LINKMAP) && map == driver());
+    }
+}
+
+static void start_and_launch(void) { expect_interception(cuLaunchKernel); }
+static void look_up_and_launch(void) { expect_interception(dlsym(driver(), "cuLaunchKernel")); }
+
+CASE(calls_wait_for_no_listing, "UNSANITIZED=1") { while_libraries_are_listed(look_up_and_launch); }
+
+void under_loader_lock(void) { in_thread((void (*)(void *))start_and_launch, NULL); }
+
+CASE(calls_wait_for_no_constructor, "UNSANITIZED=1") {
+    OK(dlclose(open_library("libcallback.so", 0)));
+}
+
+CASE(linked_calls_keep_a_pending_dlerror) {
+    CHECK(!dlopen("libnothing.so", RTLD_NOW));
+    start_and_launch();
+    CHECK(dlerror());
+}
+
 CASE(by_the_first_proc_address) {
     void *launch;
     OK(((old_finder *)dlsym(driver(), "cuGetProcAddress"))("cuLaunchKernel", &launch, 11030, 0));
@@ -152,6 +202,39 @@ CASE(a_deepbind_library_loaded_late, "UNSANITIZED=1") {
 }
 CASE(an_unknown_import_loaded_early, "APEX_SIM_EXTRA=1") { expect_bypass("libfuture.so", 0, true); }
 CASE(an_unknown_import_loaded_late, "APEX_SIM_EXTRA=1") { expect_bypass("libfuture.so", 0, false); }
+CASE(a_private_look_up_loaded_early) { expect_bypass("libprivate.so", 0, true); }
+CASE(a_private_look_up_loaded_late) { expect_bypass("libprivate.so", 0, false); }
+CASE(a_library_without_start_files, "APEX_SIM_EXTRA=1") {
+    struct gpu gpu = open_gpu(0);
+    hold_work(&gpu);
+    CHECK(dlsym(open_library("libbare.so", 0), "overwrite_with_seven"));
+    DRAINED();
+    INLINE(APEX_BYPASSED, step(&gpu));
+    verify(&gpu);
+}
+
+CASE(a_driver_in_another_namespace, "UNSANITIZED=1") {
+    struct gpu gpu = open_gpu(0);
+    CHECK(dlmopen(LM_ID_NEWLM, "liblayer3.so", RTLD_NOW));
+    CHECK(!dlmopen(LM_ID_NEWLM, "libnothing.so", RTLD_NOW) && dlerror());
+    CHECK(dlmopen(LM_ID_BASE, "libcuda.so.1", RTLD_NOW) == driver());
+    hold_work(&gpu);
+    CHECK(dlmopen(LM_ID_NEWLM, "libdriver1.so", RTLD_NOW));
+    DRAINED();
+    INLINE(APEX_BYPASSED, step(&gpu));
+    verify(&gpu);
+}
+
+SCENE(only_observed) {
+    struct gpu gpu = open_gpu(0);
+    INLINE(APEX_BYPASSED, step_with(dlsym(driver(), "cuLaunchKernel"), &gpu));
+    verify(&gpu);
+}
+
+SCENE(beside_hooks) {
+    EQUAL((uintptr_t)dlsym(RTLD_DEFAULT, "hooked"), 1);
+    case_only_observed();
+}
 
 CASE(an_ordinary_library_changes_nothing) {
     struct gpu gpu = open_gpu(0);

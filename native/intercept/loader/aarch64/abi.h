@@ -1,9 +1,8 @@
 #ifndef APEX_AARCH64_ABI_H
 #define APEX_AARCH64_ABI_H
 
-/* The symbol versions of dlsym and pthread_cond_wait. */
-#define GLIBC_BASE_VERSION "GLIBC_2.17"
-#define GLIBC_CONDITION_VERSION "GLIBC_2.17"
+/* The most that UCX overwrites and relocates. */
+#define PATCHABLE_BYTES 16
 
 /* `ldp x29, x30, [sp], #16 * n`, and where it keeps n. */
 #define POP_FRAME 0xa8c07bfd

@@ -1,5 +1,6 @@
 /* The procedure call standard for 64-bit Arm. stubs.S includes this.
- * x17 holds the entry. Indirect jumps go through x16, which a `bti c` landing pad accepts. */
+ * x17 holds the entry. Indirect jumps go through x16, which other code's landing pads accept. This
+ * code has none and claims none, as UCX cannot relocate a function that starts with one. */
 
 .macro open_frame bytes
     stp x29, x30, [sp, -16]!
@@ -40,7 +41,6 @@
 /* Calls `chooser(entry, registers)`, then jumps to what it returns with every argument intact. */
 .macro choose_and_jump name, chooser
 function \name
-    bti c
     open_frame 208
     every_argument stp
     mov x0, x17
@@ -53,30 +53,33 @@ function \name
 end \name
 .endm
 
-/* Stub i puts the address of entries[i] in x17 and jumps to that entry's target. */
+/* Stub i puts the address of entries[i] in x17 and jumps to that entry's target. It starts with
+ * PATCHABLE_BYTES that do nothing, in one of the few encodings that UCX can relocate. */
 .macro stub index
     .p2align 5
-    bti c
+    .rept PATCHABLE_BYTES / 4
+    mov x17, x17
+    .endr
     adrp x17, entries + ENTRY_BYTES * (\index)
     add x17, x17, :lo12:entries + ENTRY_BYTES * (\index)
     /* Acquire: the route sees the entry's other fields. */
     ldar x16, [x17, ENTRY_TARGET]
-    cbz x16, .Lunresolved
-    br x16
+    b jump_to_target
 .endm
 
 .macro forward target
-    bti c
     b \target
 .endm
 
-    .p2align 4
-.Lunresolved:
+function jump_to_target
+    cbz x16, route_unresolved
+    br x16
+end jump_to_target
+
 choose_and_jump route_unresolved, entry_resolve
 choose_and_jump route_before, dispatch_before
 
 function route_read
-    bti c
     adrp x16, failure_error
     ldr w16, [x16, :lo12:failure_error]
     cbnz w16, route_around
@@ -85,7 +88,6 @@ function route_read
 end route_read
 
 function route_launch
-    bti c
     adrp x16, :gottprel:self
     ldr x16, [x16, :gottprel_lo12:self]
     mrs x9, tpidr_el0
@@ -96,14 +98,12 @@ function route_launch
 end route_launch
 
 function route_query
-    bti c
     mov x3, x17
     b dispatch_query
 end route_query
 
 /* Calls dispatch(entry, arguments) with the register and stack arguments in one array. */
 function route_around
-    bti c
     open_frame (8 * MAX_WORDS)
     integer_arguments stp
     ldr w9, [x17, ENTRY_WORDS]
@@ -122,28 +122,12 @@ function route_around
     ret
 end route_around
 
-/* Leaves by a jump, with the return address as a third argument: the real dlsym finds its
- * caller from that address. */
-exported_function dlsym
-    bti c
-    open_frame 16
-    stp x0, x1, [sp]
-    mov x0, x1
-    bl dlsym_choose
-    mov x16, x0
-    ldp x0, x1, [sp]
-    close_frame
-    mov x2, x30
-    br x16
-end dlsym
-
-/* call_from(handle, name, function, via): `function` returns to `via`, which returns here. It
+/* call_from(first, second, third, function, via): `function` returns to `via`, and that here. It
  * pops a frame, and may authenticate the return address in it, so it is given just such a frame. */
 function call_from
-    bti c
     open_frame 0
     adr x30, 2f
-    ldp w9, w10, [x3]
+    ldp w9, w10, [x4]
     ldr w11, =AUTIASP
     cmp w10, w11
     b.ne 1f
@@ -151,22 +135,10 @@ function call_from
 1:  ubfx x9, x9, FRAME_SIZE_SHIFT, FRAME_SIZE_BITS
     sub sp, sp, x9, lsl 4
     stp x29, x30, [sp]
-    mov x30, x3
-    mov x16, x2
+    mov x30, x4
+    mov x16, x3
     br x16
 2:  close_frame
     ret
     .ltorg
 end call_from
-
-/* Says that this code has landing pads. It must not claim the guarded control stack, which
- * call_from would violate. */
-    .set NT_GNU_PROPERTY_TYPE_0, 5
-    .set GNU_PROPERTY_AARCH64_FEATURE_1_AND, 0xc0000000
-    .set FEATURE_BTI, 1
-    .pushsection .note.gnu.property, "a"
-    .p2align 3
-    .long 4, 16, NT_GNU_PROPERTY_TYPE_0
-    .asciz "GNU"
-    .long GNU_PROPERTY_AARCH64_FEATURE_1_AND, 4, FEATURE_BTI, 0
-    .popsection

@@ -49,14 +49,16 @@ function \name
 end \name
 .endm
 
-/* Stub i puts the address of entries[i] in r11 and jumps to that entry's target. */
+/* Stub i puts the address of entries[i] in r11 and jumps to that entry's target. It starts with
+ * PATCHABLE_BYTES that do nothing, in two of the few encodings that UCX can relocate. */
 .macro stub index
     .p2align 5
+    mov %rdi, -8(%rsp)
+    .byte 0x48, 0x81, 0xec, 0, 0, 0, 0 /* sub $0, %rsp */
     lea entries + ENTRY_BYTES * (\index)(%rip), %r11
-    mov ENTRY_TARGET(%r11), %r10
-    test %r10, %r10
-    jz route_unresolved
-    jmp *%r10
+    cmpq $0, ENTRY_TARGET(%r11)
+    je route_unresolved
+    jmp *ENTRY_TARGET(%r11)
 .endm
 
 .macro forward target
@@ -102,27 +104,14 @@ function route_around
     ret
 end route_around
 
-/* Leaves by a jump, with the return address as a third argument: the real dlsym finds its
- * caller from that address. */
-exported_function dlsym
-    open_frame 48
-    mov %rsi, %rdi
-    call dlsym_choose
-    mov 0(%rsp), %rdi
-    mov 8(%rsp), %rsi
-    close_frame
-    mov (%rsp), %rdx
-    jmp *%rax
-end dlsym
-
-/* call_from(handle, name, function, via): `function` returns to `via`, which returns here. */
+/* call_from(first, second, third, function, via): `function` returns to `via`, and that here. */
 function call_from
     lea 1f(%rip), %rax
     push %rax
     .cfi_adjust_cfa_offset 8
-    push %rcx
+    push %r8
     .cfi_adjust_cfa_offset 8
-    jmp *%rdx
+    jmp *%rcx
 1:  .cfi_adjust_cfa_offset -16
     ret
 end call_from
