@@ -4,10 +4,14 @@
 #include <glob.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "gpu.h"
+
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+sighandler_t bsd_signal(int, sighandler_t);
 
 static sigjmp_buf recovery;
 static char other_stack[1 << 16], *lost_page;
@@ -45,8 +49,8 @@ static bool is(const char *word, const char *wanted) { return strcmp(word, wante
 static void show_action(void) {
     struct sigaction action;
     OK(sigaction(SIGBUS, NULL, &action));
-    printf("default %d; ignored %d; flags %x\n", action.sa_handler == SIG_DFL,
-           action.sa_handler == SIG_IGN,
+    printf("default %d; ignored %d; blocked %d; flags %x\n", action.sa_handler == SIG_DFL,
+           action.sa_handler == SIG_IGN, is_blocked(SIGBUS),
            action.sa_flags & (SA_SIGINFO | SA_ONSTACK | SA_RESTART | SA_NODEFER | SA_RESETHAND));
 }
 
@@ -63,6 +67,22 @@ static void set_up(const char *way) {
         CHECK(__sysv_signal(SIGBUS, plain_handler) == SIG_DFL);
     if (is(way, "ignore"))
         CHECK(signal(SIGBUS, SIG_IGN) == SIG_DFL);
+    if (is(way, "older")) {
+        CHECK(bsd_signal(SIGBUS, plain_handler) == SIG_DFL);
+        CHECK(sysv_signal(SIGBUS, SIG_DFL) == plain_handler);
+        CHECK(ssignal(SIGBUS, SIG_DFL) == SIG_DFL);
+        CHECK(sigset(SIGBUS, SIG_HOLD) == SIG_DFL && is_blocked(SIGBUS));
+        CHECK(sigset(SIGBUS, plain_handler) == SIG_HOLD);
+        OK(siginterrupt(SIGBUS, 0));
+    }
+    if (is(way, "ignore_a_while")) {
+        OK(sigignore(SIGBUS));
+        CHECK(signal(SIGBUS, SIG_DFL) == SIG_IGN);
+    }
+    if (is(way, "looked_up"))
+        OK(((__typeof__(sigaction) *)dlsym(RTLD_NEXT, "sigaction"))(SIGBUS, &informed, NULL));
+    if (is(way, "block"))
+        OK(sighold(SIGBUS));
     if (is(way, "chain"))
         OK(sigaction(SIGBUS,
                      &(struct sigaction){.sa_handler = chaining_handler, .sa_flags = SA_NODEFER},
@@ -80,7 +100,15 @@ static void start_children(void) {
         _exit(0);
     }
     wait_for_success(child);
+    char *show[] = {"/proc/self/exe", "shows_its_action", NULL};
+    OK(posix_spawn(&child, *show, NULL, NULL, show, environ));
+    wait_for_success(child);
+    if (!(child = vfork()))
+        _exit(execv(*show, show));
+    wait_for_success(child);
 }
+
+SCENE(shows_its_action) { show_action(); }
 
 static void cut_segments(void) {
     char pattern[4096];
@@ -107,8 +135,11 @@ SCENE(meets_bus_errors) {
     struct gpu gpu = open_gpu(0);
     if (is(arguments[1], "after"))
         set_up(arguments[0]);
+    hold_work(&gpu);
     start_children();
-    cut_segments();
+    /* Then nothing can take the fault. */
+    if (!is(arguments[0], "ignore") && !is(arguments[0], "block"))
+        cut_segments();
     step_and_verify(&gpu);
     puts("computed");
     for (volatile int turn = 0; turn < 2; turn++) {
@@ -122,21 +153,47 @@ SCENE(meets_bus_errors) {
     }
 }
 
-static void work_with_signals_blocked(void *unused) {
+static pthread_t handling_thread;
+static _Atomic bool is_handled;
+
+static void note_thread(int number) { is_handled = number && pthread_self() == handling_thread; }
+
+static void handle_here(void *unused) {
     (void)unused;
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, NULL);
-    struct gpu gpu = open_gpu(0);
-    cut_segments();
-    step_and_verify(&gpu);
+    handling_thread = pthread_self();
+    OK(sigrelse(SIGBUS));
+    while (!is_handled)
+        usleep(1000);
 }
 
-/* With an argument, the thread is not the one that starts CUDA. */
-SCENE(blocks_every_signal) {
-    if (arguments[0])
-        open_gpu(0);
-    in_thread(work_with_signals_blocked, NULL);
+/* Arguments: "before" or "after", and how the signal is then taken. */
+SCENE(blocks_bus_errors) {
+    OK(setrlimit(RLIMIT_CORE, &(struct rlimit){0}));
+    sigset_t all, none;
+    sigfillset(&all);
+    sigdelset(&all, SIGALRM);
+    sigemptyset(&none);
+    if (is(arguments[0], "before"))
+        OK(sigprocmask(SIG_BLOCK, &all, NULL));
+    struct gpu gpu = open_gpu(0);
+    hold_work(&gpu);
+    verify(&gpu);
+    show_action();
+    OK(sigprocmask(SIG_BLOCK, &all, NULL));
+    if (is(arguments[1], "thread"))
+        signal(SIGBUS, note_thread);
+    OK(kill(getpid(), SIGBUS));
+    usleep(20000);
+    puts("sent");
+    siginfo_t info;
+    if (is(arguments[1], "wait"))
+        CHECK(sigwaitinfo(&all, &info) == SIGBUS && info.si_code == SI_USER &&
+              info.si_pid == getpid());
+    if (is(arguments[1], "thread"))
+        in_thread(handle_here, NULL);
+    if (is(arguments[1], "suspend"))
+        sigsuspend(&none);
+    step_and_verify(&gpu);
 }
 
 SCENE(is_cut_with_work_queued) {

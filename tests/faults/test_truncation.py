@@ -13,6 +13,8 @@ from apex_gpu.ring.layout import SEGMENT
 from apex_gpu.ring.synthetic import SyntheticProcess
 
 SHIMMED = {"LD_PRELOAD": str(SHIM), "APEX_SUBMIT": "lag", "EXPECT_SEGMENT": "1"}
+WAYS = ["default", "ignore", "ignore_a_while", "block", "sigaction", "looked_up", "signal"]
+WAYS += ["once", "older", "chain"]
 PYTHON_JOB = """
 import ctypes, faulthandler, glob, os, subprocess
 driver = ctypes.CDLL("libcuda.so.1")
@@ -41,7 +43,7 @@ def test_a_segment_overwritten_from_a_shell(start, fault):
 
 @pytest.mark.parametrize("cause", ["fault", "sent"])
 @pytest.mark.parametrize("when", ["before", "after"])
-@pytest.mark.parametrize("way", ["default", "ignore", "sigaction", "signal", "once", "chain"])
+@pytest.mark.parametrize("way", WAYS)
 def test_the_jobs_own_bus_errors_are_as_without_apex(build, sim_env, way, when, cause):
     command = [build.job(), "meets_bus_errors", way, when, cause]
     plain = outcome(command, sim_env)
@@ -49,11 +51,17 @@ def test_the_jobs_own_bus_errors_are_as_without_apex(build, sim_env, way, when, 
     assert outcome(command, sim_env | SHIMMED) == plain
 
 
-@pytest.mark.parametrize(
-    "scene", ["blocks_every_signal", "blocks_every_signal later", "is_cut_with_work_queued"]
-)
-def test_whichever_thread_finds_out_survives(build, sim_env, scene):
-    assert outcome([build.job(), *scene.split()], sim_env | SHIMMED) == (0, "", "")
+@pytest.mark.parametrize("taken_by", ["wait", "thread", "suspend"])
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_blocked_bus_error_is_left_for_the_job(build, sim_env, when, taken_by):
+    command = [build.job(), "blocks_bus_errors", when, taken_by]
+    plain = outcome(command, sim_env)
+    assert "sent" in plain[1] and not plain[2]
+    assert outcome(command, sim_env | SHIMMED) == plain
+
+
+def test_the_submit_thread_survives_finding_out(build, sim_env):
+    assert outcome([build.job(), "is_cut_with_work_queued"], sim_env | SHIMMED) == (0, "", "")
 
 
 def test_pythons_fault_handler_says_nothing(sim_env):

@@ -8,10 +8,14 @@
 #include "core/lock.h"
 #include "loader/libc.h"
 
+/* Programs still call sigset, sigignore and siginterrupt. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 static bool (*repair_fault)(const void *address);
 static pid_t guarded_pid;
 static struct spinlock choosing;
 static struct sigaction programs_choice;
+static __thread bool is_own_thread __attribute__((tls_model("initial-exec")));
 
 static void set_action(const struct sigaction *action) { LIBC(sigaction)(SIGBUS, action, NULL); }
 
@@ -28,11 +32,13 @@ static bool has_handler(const struct sigaction *action) {
 /* A child of vfork shares this memory, but has signal actions of its own. */
 static bool is_guarded_process(void) { return PEEK(guarded_pid) == getpid(); }
 
-static void mask_bus_error(int how) {
-    sigset_t bus_error;
+/* Returns whether it was blocked. */
+static bool mask_bus_error(int how) {
+    sigset_t bus_error, before;
     sigemptyset(&bus_error);
     sigaddset(&bus_error, SIGBUS);
-    pthread_sigmask(how, &bus_error, NULL);
+    pthread_sigmask(how, &bus_error, &before);
+    return sigismember(&before, SIGBUS);
 }
 
 static void lock_choice(sigset_t *mask) {
@@ -60,11 +66,22 @@ static struct sigaction take_programs_choice(void) {
 }
 
 /* Sent again with its own details, so that a core file shows the fault and not this. */
-static void die_on_return(siginfo_t *info) {
+static void die_on_return(siginfo_t *info, ucontext_t *context) {
     set_action(&(struct sigaction){.sa_handler = SIG_DFL});
     mask_bus_error(SIG_BLOCK);
+    /* sigsuspend and its like would put back a mask that blocks it. */
+    sigdelset(&context->uc_sigmask, SIGBUS);
     if (syscall(SYS_rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), SIGBUS, info) != 0)
         (void)raise(SIGBUS);
+}
+
+/* The program has come to block the signal since this thread started, so this thread does too. The
+ * kernel keeps a sender's details only if a thread names itself, and still signals the process. */
+static void leave_to_program(siginfo_t *info, ucontext_t *context) {
+    mask_bus_error(SIG_BLOCK);
+    sigaddset(&context->uc_sigmask, SIGBUS);
+    if (syscall(SYS_rt_sigqueueinfo, syscall(SYS_gettid), SIGBUS, info) != 0)
+        kill(getpid(), SIGBUS);
 }
 
 static void on_bus_error(int number, siginfo_t *info, void *context) {
@@ -73,21 +90,26 @@ static void on_bus_error(int number, siginfo_t *info, void *context) {
     errno = saved_errno;
     if (is_repaired)
         return;
+    bool is_for_process = info->si_code <= 0 && info->si_code != SI_TKILL;
+    if (is_own_thread && is_for_process) {
+        leave_to_program(info, context);
+        errno = saved_errno;
+        return;
+    }
     struct sigaction choice = take_programs_choice();
-    /* The kernel lets nobody ignore a fault. */
-    bool is_fault = info->si_code > 0 && info->si_code != BUS_MCEERR_AO;
-    if (has_handler(&choice) && choice.sa_flags & SA_SIGINFO)
+    if (!has_handler(&choice))
+        die_on_return(info, context);
+    else if (choice.sa_flags & SA_SIGINFO)
         choice.sa_sigaction(number, info, context);
-    else if (has_handler(&choice))
+    else
         choice.sa_handler(number);
-    else if (choice.sa_handler == SIG_DFL || is_fault)
-        die_on_return(info);
 }
 
-/* The program's handler keeps its mask and its stack, as the guard takes them over. */
+/* The program's handler keeps its mask and its stack, as the guard takes them over. An ignored
+ * signal is left so, as it interrupts no call and stays ignored after exec. */
 static void stand_guard(void) {
     struct sigaction action = current_action();
-    if (action.sa_sigaction == on_bus_error)
+    if (action.sa_sigaction == on_bus_error || action.sa_handler == SIG_IGN)
         return;
     programs_choice = action;
     int flags = has_handler(&action) ? action.sa_flags : SA_ONSTACK | SA_RESTART;
@@ -99,10 +121,10 @@ static void stand_guard(void) {
 /* False if code that got past the exports below has taken the signal. It may chain to the guard,
  * so the guard must never chain to it. */
 static bool stand_down(void) {
-    bool is_standing = current_action().sa_sigaction == on_bus_error;
-    if (is_standing)
+    struct sigaction action = current_action();
+    if (action.sa_sigaction == on_bus_error)
         set_action(&programs_choice);
-    return is_standing;
+    return action.sa_sigaction == on_bus_error || !has_handler(&action);
 }
 
 void guard_start(bool (*repair)(const void *address)) {
@@ -112,10 +134,10 @@ void guard_start(bool (*repair)(const void *address)) {
     POKE(guarded_pid, getpid());
     stand_guard();
     unlock_choice(&mask);
-    guard_thread();
 }
 
-void guard_thread(void) {
+void guard_own_thread(void) {
+    is_own_thread = true;
     if (PEEK(guarded_pid))
         mask_bus_error(SIG_UNBLOCK);
 }
@@ -128,7 +150,7 @@ void guard_after_fork(void) {
 
 /* The program's own call runs with its last choice back in place, so it never sees the guard. */
 struct change {
-    bool is_locked, was_standing;
+    bool is_locked, may_stand;
     sigset_t mask;
 };
 
@@ -139,13 +161,13 @@ static void change_begins(struct change *change, int number) {
     change->is_locked = is_guarded_process();
     if (change->is_locked)
         lock_choice(&change->mask);
-    change->was_standing = stand_down();
+    change->may_stand = stand_down();
 }
 
 static void change_ends(const struct change *change) {
     if (!change->is_locked)
         return;
-    if (change->was_standing)
+    if (change->may_stand)
         stand_guard();
     unlock_choice(&change->mask);
 }
@@ -174,4 +196,31 @@ USED_BY_STUBS sighandler_t guard_signal(int number, sighandler_t handler) {
 /* What `signal` means in strict ISO C. */
 USED_BY_STUBS sighandler_t guard_sysv_signal(int number, sighandler_t handler) {
     return set_handler(LIBC(__sysv_signal), number, handler);
+}
+
+/* It changes the mask too, which cannot be done under the lock. */
+USED_BY_STUBS sighandler_t guard_sigset(int number, sighandler_t handler) {
+    if (number != SIGBUS || !PEEK(guarded_pid))
+        return LIBC(sigset)(number, handler);
+    struct sigaction action = {.sa_handler = handler}, old;
+    if (guard_sigaction(SIGBUS, handler == SIG_HOLD ? NULL : &action, &old) != 0)
+        return SIG_ERR;
+    return mask_bus_error(handler == SIG_HOLD ? SIG_BLOCK : SIG_UNBLOCK) ? SIG_HOLD
+                                                                         : old.sa_handler;
+}
+
+USED_BY_STUBS int guard_sigignore(int number) {
+    struct change change;
+    change_begins(&change, number);
+    int result = LIBC(sigignore)(number);
+    change_ends(&change);
+    return result;
+}
+
+USED_BY_STUBS int guard_siginterrupt(int number, int interrupts) {
+    struct change change;
+    change_begins(&change, number);
+    int result = LIBC(siginterrupt)(number, interrupts);
+    change_ends(&change);
+    return result;
 }

@@ -8,8 +8,8 @@
 
 /* `repair` runs in a signal handler. It returns true if the address can now be touched. */
 void guard_start(bool (*repair)(const void *address));
-/* For each thread that will touch the segment: a fault in one that blocks the signal is fatal. */
-void guard_thread(void);
+/* Unblocks the signal in a thread of APEX's, as a fault in a thread that blocks it is fatal. */
+void guard_own_thread(void);
 void guard_after_fork(void);
 
 #endif

@@ -38,7 +38,6 @@ static void create_exit_key(void) {
 COLD void thread_register(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, create_exit_key);
-    guard_thread();
     self.slot = &overflow_slot;
     self.tid = (int)syscall(SYS_gettid);
     self.slot_index = APEX_MAX_THREADS - 1;
@@ -54,16 +53,19 @@ COLD void thread_register(void) {
     }
 }
 
+static void *run_guarded(void *run) {
+    guard_own_thread();
+    return ((void *(*)(void *))run)(NULL);
+}
+
 bool thread_start(void *(*run)(void *), const char *name) {
     sigset_t all, before;
     sigfillset(&all);
-    /* A fault must still reach the program's crash handler. */
-    static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE};
-    for (size_t i = 0; i < COUNT_OF(faults); i++)
-        sigdelset(&all, faults[i]);
     pthread_sigmask(SIG_BLOCK, &all, &before);
     pthread_t thread;
-    bool has_started = pthread_create(&thread, NULL, run, NULL) == 0;
+    /* A program that blocks SIGBUS may be waiting for one. */
+    void *(*first)(void *) = sigismember(&before, SIGBUS) ? run : run_guarded;
+    bool has_started = pthread_create(&thread, NULL, first, (void *)run) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (has_started) {
         pthread_setname_np(thread, name);

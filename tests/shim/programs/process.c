@@ -79,7 +79,8 @@ CASE(exit_with_a_kernel_that_never_ends) {
 CASE(the_thread_takes_no_signal) {
     case_holds_work();
     EQUAL(count_threads("apex-submit"), own_segment() != NULL);
-    const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGPIPE, SIGRTMIN};
+    const int signals[] = {SIGINT,   SIGTERM, SIGHUP, SIGUSR1, SIGPIPE,
+                           SIGRTMIN, SIGSEGV, SIGILL, SIGFPE,  SIGBUS};
     for (size_t i = 0; i < COUNT(signals); i++) {
         sigset_t set;
         sigemptyset(&set);
@@ -112,13 +113,13 @@ static void freeze(int signal) {
         pause();
 }
 
-/* As if it waited for the loader's lock. Only a fault's signal can reach it. */
+/* As if it waited for the loader's lock. Only SIGBUS can reach it. */
 static void freeze_submit_thread(void) {
     pid_t thread;
     while (!(thread = sleeping_thread("apex-submit")))
         usleep(100);
-    signal(SIGFPE, freeze);
-    OK(syscall(SYS_tgkill, getpid(), thread, SIGFPE));
+    signal(SIGBUS, freeze);
+    OK(syscall(SYS_tgkill, getpid(), thread, SIGBUS));
     while (!is_frozen)
         usleep(100);
 }
