@@ -110,15 +110,25 @@ static void update(void *are_relocated) {
 
 void loading_update(void) { with_loader_lock(update, NULL); }
 
+static bool is_from_start_up(const void *address) {
+    for (size_t i = 0; i < PEEK(start_up_count); i++) {
+        if (!span_holds(known[i].span, address))
+            continue;
+        /* The kernel leaves the gaps between the loader's own segments free for libraries. */
+        struct object object = object_of(known[i].map);
+        if (object_segment_at(&object, address))
+            return true;
+    }
+    return false;
+}
+
 /* stubs.S exports this as __gmon_start__, which each object's _init calls if anything defines it.
  * That is after relocation and before its constructors: the last moment to drain before new code
  * can reach the driver. In dlopen the lock is held. At start-up it is not, and only the first call,
  * made before any constructor can have started a thread, takes it. */
 USED_BY_STUBS void loading_announce(void) {
-    for (size_t i = 0; i < PEEK(start_up_count); i++)
-        if (span_holds(known[i].span, __builtin_return_address(0)))
-            return;
-    with_loader_lock(update, &(bool){true});
+    if (!is_from_start_up(__builtin_return_address(0)))
+        with_loader_lock(update, &(bool){true});
 }
 
 /* A program built for gprof has a __gmon_start__ of its own. */
