@@ -48,8 +48,8 @@ static bool is_better(struct binding offered, struct binding present, const char
            (global != present.address && offered.is_genuine && !present.is_genuine);
 }
 
-static void offer(const struct object *object, size_t index, const char *name,
-                  const char *version) {
+static COLD void offer(const struct object *object, size_t index, const char *name,
+                       const char *version) {
     void *address = object_function(object, name);
     if (!address)
         return;
@@ -61,13 +61,15 @@ static void offer(const struct object *object, size_t index, const char *name,
         POKE(bindings[index], (word)address | (is_genuine ? GENUINE : 0));
 }
 
-void bindings_offer(const struct object *object) {
+FLATTEN void bindings_offer(const struct object *object) {
+    if (object_is_shim(object))
+        return;
     if (!has_driver && object_is_driver(object)) {
         driver = *object;
         __atomic_store_n(&has_driver, true, __ATOMIC_RELEASE);
     }
     for (size_t i = 0; i < EXPORT_COUNT; i++)
-        if (object_may_define(object, hashes[i]))
+        if (object_definition_hashed(object, function_at(i)->name, hashes[i]))
             offer(object, i, function_at(i)->name, function_version(function_at(i)));
     offer(object, BINDING_TORCH_REPORT, TORCH_MEMORY_REPORT, NULL);
 }

@@ -239,9 +239,13 @@ void *entry_stub(const struct function *function, void *real, bool per_thread) {
         return real;
     spin_lock(&entries_lock);
     struct entry *entry = exported_entry(function, real);
+    if (entry) {
+        function = &exports[entry - entries];
+        per_thread = function->per_thread;
+    } else {
+        entry = spare_entry(function, real, per_thread);
+    }
     if (entry)
-        fill(entry, &exports[entry - entries], real, function->per_thread, route);
-    else if ((entry = spare_entry(function, real, per_thread)))
         fill(entry, function, real, per_thread, route);
     spin_unlock(&entries_lock);
     if (entry)

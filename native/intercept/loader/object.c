@@ -222,21 +222,14 @@ static bool defines(const struct object *object, size_t index, const char *name)
            is_same_name(object->strings + symbol->st_name, name);
 }
 
-bool object_may_define(const struct object *object, uint32_t hash) {
-    if (!object->gnu_hash)
-        return true;
+static const ElfW(Sym) *
+    find_by_gnu_hash(const struct object *object, const char *name, uint32_t hash) {
     const uint64_t *filter = (const void *)(object->gnu_hash + 4);
     uint64_t bits = filter[hash / 64 & (object->gnu_hash[2] - 1)];
-    return bits >> hash % 64 & bits >> (hash >> object->gnu_hash[3]) % 64 & 1;
-}
-
-static const ElfW(Sym) * find_by_gnu_hash(const struct object *object, const char *name) {
-    uint32_t hash = 5381;
-    for (const char *letter = name; *letter; letter++)
-        hash = hash * 33 + (unsigned char)*letter;
+    if (likely(!(bits >> hash % 64 & bits >> (hash >> object->gnu_hash[3]) % 64 & 1)))
+        return NULL;
     uint32_t bucket_count = object->gnu_hash[0], first_hashed = object->gnu_hash[1];
-    size_t filter_words = object->gnu_hash[2] * (sizeof(ElfW(Addr)) / sizeof(uint32_t));
-    const uint32_t *buckets = object->gnu_hash + 4 + filter_words;
+    const uint32_t *buckets = (const void *)(filter + object->gnu_hash[2]);
     for (uint32_t index = bucket_count ? buckets[hash % bucket_count] : 0; index; index++) {
         uint32_t link = buckets[bucket_count + index - first_hashed];
         if ((link | 1) == (hash | 1) && defines(object, index, name))
@@ -262,10 +255,18 @@ static const ElfW(Sym) * find_by_sysv_hash(const struct object *object, const ch
     return NULL;
 }
 
-const ElfW(Sym) * object_definition(const struct object *object, const char *name) {
+const ElfW(Sym) *
+    object_definition_hashed(const struct object *object, const char *name, uint32_t gnu_hash) {
     if (object->gnu_hash)
-        return find_by_gnu_hash(object, name);
+        return find_by_gnu_hash(object, name, gnu_hash);
     return object->sysv_hash ? find_by_sysv_hash(object, name) : NULL;
+}
+
+const ElfW(Sym) * object_definition(const struct object *object, const char *name) {
+    uint32_t hash = 5381;
+    for (const char *letter = name; *letter; letter++)
+        hash = hash * 33 + (unsigned char)*letter;
+    return object_definition_hashed(object, name, hash);
 }
 
 void *object_function(const struct object *object, const char *name) {

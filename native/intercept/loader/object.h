@@ -60,9 +60,10 @@ bool object_defines_version(const struct object *object, const char *version);
 
 /* The default version, as dlsym would find it. */
 const ElfW(Sym) * object_definition(const struct object *object, const char *name);
+/* The same, and it seldom reads the name. */
+const ElfW(Sym) *
+    object_definition_hashed(const struct object *object, const char *name, uint32_t gnu_hash);
 void *object_function(const struct object *object, const char *name);
-/* False if it surely defines no symbol with that GNU hash. */
-bool object_may_define(const struct object *object, uint32_t hash);
 /* The version that a symbol defines or needs, or NULL. */
 const char *object_symbol_version(const struct object *object, const ElfW(Sym) * symbol);
 /* Every import has an index below this. */
