@@ -59,9 +59,18 @@ SCENE(patches_the_driver) {
     int expected = allocate_in_every_way();
     EQUAL(allocations, expected);
     work(&gpu);
-    /* Sends the next launch from the short route back to the usual one. */
-    OK(cuMemsetD32Async(gpu.buffer, 0, 1, gpu.stream));
-    work(&gpu);
+    /* Launches take a shorter route during a capture, and turn back from it afterwards. */
+    CUstream captured;
+    CUgraph graph;
+    OK(cuStreamCreate(&captured, CU_STREAM_NON_BLOCKING));
+    for (int i = 0; i < LAUNCHES / 3; i++) {
+        OK(cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_RELAXED));
+        OK(step(&gpu));
+        OK(step(&gpu));
+        OK(cuStreamEndCapture(captured, &graph));
+        OK(step(&gpu));
+    }
+    verify(&gpu);
     EQUAL(launches, 2 * LAUNCHES);
     EQUAL(COUNTER(counters.launches), 1 + 2 * LAUNCHES);
 }

@@ -2,6 +2,7 @@
 x86's memory order, so this says nothing about Arm's weaker one."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,8 +16,9 @@ from shim.test_loading import check_exports
 COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 # Pointer authentication by the architecture's own cipher is very slow to emulate.
 EMULATOR_OPTIONS = ["-L", "/usr/aarch64-linux-gnu", "-cpu", "max,pauth-impdef=on"]
-# qemu-user has no ptrace, and cannot exec an emulated program.
+# qemu-user has no ptrace, cannot exec an emulated program, and keeps the faults' signals itself.
 IMPOSSIBLE = {"inline.a_debugger", "process.exec_starts_afresh"}
+IMPOSSIBLE |= {"process.the_thread_takes_no_fault_that_is_sent"}
 LOADER_CASES = cases_of("entry", "no_driver", "early", "start_up")
 # A processor's own code is all in the loader, so these only show that long argument lists, the
 # clock and thread-local state work too.
@@ -63,6 +65,13 @@ def protected_build(tmp_path_factory, plain_build):
 
 def test_exports(plain_build):
     check_exports(plain_build.shim)
+
+
+def test_a_stub_starts_with_instructions_that_ucx_can_relocate(plain_build):
+    """It overwrites four, and knows moves between registers but no landing pad."""
+    command = ["aarch64-linux-gnu-objdump", "--disassemble=stubs", plain_build.shim]
+    listing = subprocess.check_output(command, text=True)
+    assert re.findall(r":\t\w{8} \t(\w+)", listing)[:4] == ["mov"] * 4
 
 
 @pytest.mark.parametrize("case", [c for c in LOADER_CASES + OTHER_CASES if c not in IMPOSSIBLE])

@@ -55,6 +55,7 @@ def check_exports(shim):
     # Only hidden versions, and nothing that musl's loader could fail to find.
     assert not [name for name in exports if name.count("@") != 1]
     assert not [row for row in rows if row[4:7] == ["GLOBAL", "DEFAULT", "UND"]]
+    assert not [row for row in rows if row[7:] and row[7].startswith("dl_iterate_phdr")]
     needed = {line.split("[")[1].split(".")[0] for line in readelf("-d", shim) if "NEEDED" in line}
     assert {"libc"} <= needed <= {"libc", "libdl", "libpthread"}
 
@@ -109,6 +110,13 @@ def test_a_sanitizer_that_comes_before_the_shim(run, monkeypatch):
     link_entry_with(run, monkeypatch, "-static-libasan", "-fsanitize=address")
     monkeypatch.setattr(run.build, "sanitize", "address")
     run("entry.by_a_dlsym_that_was_looked_up")
+
+
+def test_a_program_started_through_the_loader(run):
+    [line] = [each for each in readelf("-l", run.build.program("entry")) if "interpreter" in each]
+    spawn = run.spawn
+    run.spawn = lambda command, env: spawn([line.split()[-1].rstrip("]"), *command], env)
+    run("entry.by_dlsym")
 
 
 def test_gprof_gets_its_profile(run, monkeypatch, tmp_path):

@@ -76,12 +76,10 @@ CASE(exit_with_a_kernel_that_never_ends) {
     hold_work(&gpu);
 }
 
-CASE(the_thread_takes_no_signal) {
+static void expect_left_pending(const int *signals, size_t count) {
     case_holds_work();
     EQUAL(count_threads("apex-submit"), own_segment() != NULL);
-    const int signals[] = {SIGINT,   SIGTERM, SIGHUP, SIGUSR1, SIGPIPE,
-                           SIGRTMIN, SIGSEGV, SIGILL, SIGFPE,  SIGBUS};
-    for (size_t i = 0; i < COUNT(signals); i++) {
+    for (size_t i = 0; i < count; i++) {
         sigset_t set;
         sigemptyset(&set);
         sigaddset(&set, signals[i]);
@@ -92,6 +90,16 @@ CASE(the_thread_takes_no_signal) {
         EQUAL(sigwaitinfo(&set, NULL), signals[i]);
     }
     verify(&gpu);
+}
+
+CASE(the_thread_takes_no_signal) {
+    const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGPIPE, SIGRTMIN};
+    expect_left_pending(signals, COUNT(signals));
+}
+
+CASE(the_thread_takes_no_fault_that_is_sent) {
+    const int signals[] = {SIGSEGV, SIGILL, SIGFPE, SIGBUS};
+    expect_left_pending(signals, COUNT(signals));
 }
 
 void under_loader_lock(void) {
