@@ -39,6 +39,9 @@ static COLD int dispatch_slowly(struct entry *entry, word *args) {
     }
     /* From a signal handler, usually on its way to exit: the state may be half written. */
     if (self.holds_lock) {
+        /* The submitter may be waiting for the lock. */
+        if (!queue_wait_unless_stuck(queue_tail(), STUCK_MICROSECONDS))
+            process_leave_interrupted_call();
         queue_wait(queue_tail());
         activity_note_work();
         return call_real(entry, args);

@@ -36,6 +36,14 @@ COLD void failure_raise(const struct operation *operation, int result) {
     say(operation->entry, result);
 }
 
+void failure_at_exit(void) {
+    lock();
+    POKE(failed_context, queue_lane().context);
+    POKE(failure_error, CUDA_ERROR_DEINITIALIZED);
+    gate_close(APEX_EXITING);
+    unlock();
+}
+
 bool failure_discards(const struct operation *operation) {
     return PEEK(failure_error) && operation->context == PEEK(failed_context);
 }

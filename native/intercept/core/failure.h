@@ -8,6 +8,8 @@
 extern int failure_error;
 
 void failure_raise(const struct operation *operation, int result);
+/* Queued work will never run, so no later call may report its results. */
+void failure_at_exit(void);
 bool failure_discards(const struct operation *operation);
 /* The error that this call must return instead of running, or 0. Must not have the lock. */
 int failure_for(const struct entry *entry, const word *args);

@@ -6,16 +6,23 @@
 #include "core/thread.h"
 
 struct spinlock {
-    int is_taken;
+    word owner; /* 0 while it is free */
 };
 
 /* Spins at first, then yields, then sleeps. `rounds` starts at 0. */
 void back_off(unsigned *rounds);
 void spin_lock_slowly(struct spinlock *spinlock);
+/* Lets any thread take the locks that this one holds now. */
+void locks_abandon(void);
 
-static inline bool spin_try_lock(struct spinlock *spinlock) {
-    return !__atomic_exchange_n(&spinlock->is_taken, 1, __ATOMIC_ACQUIRE);
+static inline word lock_owner(void) { return (word)&self + self.has_abandoned_locks; }
+
+static inline bool spin_take_from(struct spinlock *spinlock, word owner) {
+    return __atomic_compare_exchange_n(&spinlock->owner, &owner, lock_owner(), false,
+                                       __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
 }
+
+static inline bool spin_try_lock(struct spinlock *spinlock) { return spin_take_from(spinlock, 0); }
 
 static inline void spin_lock(struct spinlock *spinlock) {
     if (unlikely(!spin_try_lock(spinlock)))
@@ -23,7 +30,11 @@ static inline void spin_lock(struct spinlock *spinlock) {
 }
 
 static inline void spin_unlock(struct spinlock *spinlock) {
-    __atomic_store_n(&spinlock->is_taken, 0, __ATOMIC_RELEASE);
+    __atomic_store_n(&spinlock->owner, 0, __ATOMIC_RELEASE);
+}
+
+static inline bool spin_is_mine(const struct spinlock *spinlock) {
+    return PEEK(spinlock->owner) == lock_owner();
 }
 
 /* "The lock": guards the queue's tail, the segment and all that APEX knows of the driver. */

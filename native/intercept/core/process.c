@@ -30,17 +30,33 @@ static __thread bool is_starting __attribute__((tls_model("initial-exec")));
 bool process_is_running(void) { return __atomic_load_n(&state, __ATOMIC_ACQUIRE) == RUNNING; }
 bool process_is_forked(void) { return PEEK(state) == FORKED; }
 
-static void drain_at_exit(void) {
-    if (!process_is_running() || self.is_submitting)
+void process_leave_interrupted_call(void) {
+    if (!process_is_running() || self.has_abandoned_locks)
         return;
+    if (spin_is_mine(&state_lock))
+        queue_undo_reservation();
+    locks_abandon();
+    if (self.is_submitting)
+        queue_abandon_submitting();
+}
+
+/* An exit handler of the program's may come before APEX's, and wait for a thread that needs a lock.
+ */
+USED_BY_STUBS void process_exit(int status) {
+    process_leave_interrupted_call();
+    LIBC(exit)(status);
+}
+
+static void drain_at_exit(void) {
+    if (!process_is_running())
+        return;
+    process_leave_interrupted_call();
     gpu_time_stop();
-    if (!self.holds_lock) {
-        lock();
-        gate_close(APEX_EXITING);
-        contexts_outdate();
-        unlock();
-        arenas_close();
-    }
+    lock();
+    gate_close(APEX_EXITING);
+    contexts_outdate();
+    unlock();
+    arenas_close();
     queue_wait(self.last_queued);
     /* Another thread's work may be stuck behind a kernel that will never finish. */
     if (!queue_wait_unless_stuck(queue_tail(), EXIT_PATIENCE_MICROSECONDS))

@@ -13,4 +13,8 @@ bool process_start(void);
  * call that may have set up library state that queued calls will need. */
 void process_drain_first_at_exit(void);
 
+/* For a signal handler that will not return to the call that it interrupted, so that nothing waits
+ * for what that call holds. */
+void process_leave_interrupted_call(void);
+
 #endif

@@ -152,6 +152,12 @@ uint64_t queue_commit(struct operation *operation, struct entry *entry,
     return producer.tail;
 }
 
+void queue_undo_reservation(void) {
+    producer.tail = queue_tail();
+    producer.stream_work_end = smaller(producer.stream_work_end, producer.tail);
+    self.last_queued = smaller(self.last_queued, producer.tail);
+}
+
 void queue_sleep_until_work(void) {
     /* Under the lock, a producer either has published its work or will see the flag. That
      * spares every commit a fence. */
@@ -296,6 +302,13 @@ bool queue_wait_unless_stuck(uint64_t position, uint64_t microseconds) {
 }
 
 void queue_abandon(void) { POKE(waiters.is_abandoned, true); }
+
+void queue_abandon_submitting(void) {
+    queue_abandon();
+    self.is_submitting = false;
+    if (queue_is_pending(queue_tail()))
+        failure_at_exit();
+}
 
 struct queue_costs queue_costs(void) {
     return (struct queue_costs){PEEK(consumer.working), PEEK(consumer.blocked),

@@ -35,6 +35,8 @@ uint64_t queue_commit(struct operation *operation, struct entry *entry,
 uint64_t queue_call(struct entry *entry, const word *args, const struct lane *lane);
 struct lane queue_lane(void);
 bool queue_has_stream_work(void);
+/* Takes back an operation that was reserved and is not yet committed, if there is one. */
+void queue_undo_reservation(void);
 
 /* These must not have it. */
 
@@ -43,6 +45,8 @@ void queue_wait(uint64_t position);
 bool queue_wait_unless_stuck(uint64_t position, uint64_t microseconds);
 /* Leaves what is queued where it is, for good. */
 void queue_abandon(void);
+/* The same from inside an operation, which may or may not have run. Its context fails. */
+void queue_abandon_submitting(void);
 
 /* With or without. */
 /* Starts taking back the cache line that the submitter polls. */

@@ -15,7 +15,7 @@ struct thread {
     int tid, launches_until_timed, light_launches;
     unsigned turns; /* times in a row that it took over launching from a sleeping thread */
     uint16_t slot_index;
-    bool holds_lock;
+    bool holds_lock, has_abandoned_locks;
     bool is_submitting; /* inside a queued operation */
 };
 

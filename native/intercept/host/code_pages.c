@@ -1,52 +1,37 @@
 /* Finds hot code without signals: it unmaps the libraries' clean code pages, which fault back in
- * unchanged, and looks at which ones did. */
-#include <limits.h>
-#include <pthread.h>
-#include <stdio.h>
+ * unchanged, and looks at which ones did.
+ *
+ * Pages are touched only under the loader's lock, so that their library cannot be closed meanwhile,
+ * and then by raw calls, as a hook on one might wait for a thread that needs that lock. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "core/gate.h"
-#include "core/lock.h"
 #include "core/time.h"
 #include "host/pages.h"
+#include "host/patches.h"
 #include "loader/object.h"
 
-enum { MAX_CHUNKS = 4096, WATCH_MICROSECONDS = 150000 };
+enum { WATCH_MICROSECONDS = 150000 };
 
 /* Below this, the start of a library's code stays mapped from its file, because tools such as
  * py-spy find the interpreter by that mapping. */
 enum { LARGE_CODE_BYTES = 8 << 20 };
 
+struct candidate {
+    struct chunk *chunk;
+    unsigned pages_run;
+    size_t read_only_bytes;
+};
+
 struct survey {
     int map;
     size_t count;
-    struct chunk {
-        char *start;
-        uintptr_t object_base;
-        unsigned pages_run;
-        size_t read_only_bytes;
-    } chunks[MAX_CHUNKS];
+    struct candidate candidates[MAX_CHUNKS];
 };
-
-/* A child forked during a visit would find the loader's list locked for ever. */
-static struct spinlock visiting;
-static void hold_visits(void) { spin_lock(&visiting); }
-static void allow_visits(void) { spin_unlock(&visiting); }
-
-static bool visit_between_forks(bool (*visit)(const struct object *, void *), void *data) {
-    static bool is_registered;
-    if (!is_registered)
-        is_registered = pthread_atfork(hold_visits, allow_visits, allow_visits) == 0;
-    if (!is_registered)
-        return false;
-    hold_visits();
-    bool was_found = objects_visit(visit, data);
-    allow_visits();
-    return was_found;
-}
 
 /* A page that is not the file's own holds a patch or a breakpoint, or is already a copy. */
 static bool is_untouched(int map, const char *start, struct residency *residency) {
@@ -67,21 +52,18 @@ static bool is_code_chunk(const struct object *object, uintptr_t start) {
             (first->p_flags & PF_X || last->p_filesz >= LARGE_CODE_BYTES));
 }
 
-static bool unmap_code(const struct object *object, void *data) {
+static bool list_chunks(const struct object *object, void *data) {
     struct survey *survey = data;
     for (const ElfW(Phdr) *code = object->segments; code < object->segments + object->segment_count;
          code++) {
         if (code->p_type != PT_LOAD || !(code->p_flags & PF_X))
             continue;
         uintptr_t start = object->base + code->p_vaddr, end = start + code->p_filesz;
-        for (start -= start % HUGE_PAGE_BYTES; start < end && survey->count < MAX_CHUNKS;
-             start += HUGE_PAGE_BYTES) {
-            struct residency residency;
-            if (is_code_chunk(object, start) &&
-                is_untouched(survey->map, as_pointer(start), &residency) && residency.from_file &&
-                madvise(as_pointer(start), HUGE_PAGE_BYTES, MADV_DONTNEED) == 0)
-                survey->chunks[survey->count++] =
-                    (struct chunk){.start = as_pointer(start), .object_base = object->base};
+        for (start -= start % HUGE_PAGE_BYTES; start < end; start += HUGE_PAGE_BYTES) {
+            struct chunk *chunk =
+                is_code_chunk(object, start) ? chunks_add(as_pointer(start)) : NULL;
+            if (chunk)
+                survey->candidates[survey->count++].chunk = chunk;
         }
     }
     return false;
@@ -90,17 +72,75 @@ static bool unmap_code(const struct object *object, void *data) {
 /* The program may have changed the protection that the file asks for. */
 static void count_read_only(const struct mapping *mapping, void *data) {
     struct survey *survey = data;
-    if (strncmp(mapping->rest, "r-", 2) != 0 || mapping->rest[3] != 'p')
+    if (strncmp(mapping->rest, "r-", 2) != 0 || mapping->rest[3] != 'p' ||
+        mapping_is_anonymous(mapping))
         return;
-    for (struct chunk *chunk = survey->chunks; chunk < survey->chunks + survey->count; chunk++) {
-        uintptr_t start = (uintptr_t)chunk->start;
-        chunk->read_only_bytes +=
+    for (struct candidate *at = survey->candidates; at < survey->candidates + survey->count; at++) {
+        uintptr_t start = (uintptr_t)at->chunk->start;
+        at->read_only_bytes +=
             excess(smaller(mapping->end, start + HUGE_PAGE_BYTES), larger(mapping->start, start));
     }
 }
 
+struct change {
+    int map;
+    struct chunk *chunk;
+    char *copy; /* to take its place; if NULL, its pages are only unmapped */
+    bool is_done;
+};
+
+/* mremap swaps the copy in at one stroke, so threads may be running the code meanwhile. */
+static bool swap_in(int map, const struct chunk *chunk, char *copy) {
+    struct residency residency;
+    memcpy(copy, chunk->start, HUGE_PAGE_BYTES);
+    __builtin___clear_cache(copy, copy + HUGE_PAGE_BYTES);
+    const size_t bytes = HUGE_PAGE_BYTES;
+    return syscall(SYS_mprotect, copy, bytes, (long)(PROT_READ | PROT_EXEC)) == 0 &&
+           is_untouched(map, chunk->start, &residency) && chunk_note_copy(chunk) &&
+           syscall(SYS_mremap, copy, bytes, bytes, (long)(MREMAP_MAYMOVE | MREMAP_FIXED),
+                   chunk->start) != -1;
+}
+
+static void change_if_loaded(void *data) {
+    struct change *change = data;
+    char *start = change->chunk->start;
+    struct object object;
+    struct residency residency;
+    if (!object_at(start, &object) || !is_code_chunk(&object, (uintptr_t)start) ||
+        !chunk_claim(change->chunk))
+        return;
+    if (change->copy)
+        change->is_done = swap_in(change->map, change->chunk, change->copy);
+    else
+        change->is_done =
+            is_untouched(change->map, start, &residency) &&
+            syscall(SYS_madvise, start, (size_t)HUGE_PAGE_BYTES, (long)MADV_DONTNEED) == 0;
+    chunk_release(change->chunk);
+}
+
+static bool change_chunk(int map, struct chunk *chunk, char *copy) {
+    struct change change = {map, chunk, copy, false};
+    with_loader_lock(change_if_loaded, &change);
+    return change.is_done;
+}
+
+/* Drops the candidates that have never run, or are not as their file has them. */
+static void unmap_code(struct survey *survey) {
+    pages_visit_mappings(count_read_only, survey);
+    size_t kept = 0;
+    for (struct candidate *at = survey->candidates; at < survey->candidates + survey->count; at++) {
+        struct residency residency;
+        if (at->read_only_bytes == HUGE_PAGE_BYTES &&
+            is_untouched(survey->map, at->chunk->start, &residency) && residency.from_file &&
+            change_chunk(survey->map, at->chunk, NULL))
+            survey->candidates[kept++] = *at;
+    }
+    survey->count = kept;
+}
+
 static int busiest_first(const void *a, const void *b) {
-    return (int)((const struct chunk *)b)->pages_run - (int)((const struct chunk *)a)->pages_run;
+    return (int)((const struct candidate *)b)->pages_run -
+           (int)((const struct candidate *)a)->pages_run;
 }
 
 static char *map_huge_page(void) {
@@ -116,8 +156,7 @@ static char *map_huge_page(void) {
     return mapped + before;
 }
 
-/* mremap swaps the copy in at one stroke, so threads may be running the code meanwhile. */
-static bool promote(int map, char *start) {
+static bool promote(int map, struct chunk *chunk) {
     char *copy = map_huge_page();
     if (!copy)
         return false;
@@ -127,56 +166,25 @@ static bool promote(int map, char *start) {
     bool is_huge =
         (pages_residency(map, (uintptr_t)copy, &residency) && residency.anonymous == SMALL_PAGES) ||
         pages_collapse(copy);
-    if (is_huge) {
-        memcpy(copy, start, HUGE_PAGE_BYTES);
-        __builtin___clear_cache(copy, copy + HUGE_PAGE_BYTES);
-        if (mprotect(copy, HUGE_PAGE_BYTES, PROT_READ | PROT_EXEC) == 0 &&
-            is_untouched(map, start, &residency) &&
-            mremap(copy, HUGE_PAGE_BYTES, HUGE_PAGE_BYTES, MREMAP_MAYMOVE | MREMAP_FIXED, start) !=
-                MAP_FAILED)
-            return true;
-    }
+    if (is_huge && change_chunk(map, chunk, copy))
+        return true;
     munmap(copy, HUGE_PAGE_BYTES);
     return false;
 }
 
-struct pinning {
-    const struct chunk *chunk;
-    char path[PATH_MAX];
-};
-
-static bool copy_path_of_holder(const struct object *object, void *data) {
-    struct pinning *pinning = data;
-    if (object->base != pinning->chunk->object_base ||
-        !is_code_chunk(object, (uintptr_t)pinning->chunk->start))
-        return false;
-    return snprintf(pinning->path, sizeof pinning->path, "%s", object->path) < PATH_MAX;
-}
-
-/* The library may be closed at any moment until it is pinned, so it is looked for again after. */
-static bool pin_library_of(const struct chunk *chunk) {
-    struct pinning before = {.chunk = chunk}, after = {.chunk = chunk};
-    return visit_between_forks(copy_path_of_holder, &before) &&
-           object_pin(&(struct object){.path = before.path}) &&
-           visit_between_forks(copy_path_of_holder, &after) && strcmp(before.path, after.path) == 0;
-}
-
 static uint64_t promote_busiest(struct survey *survey, uint64_t budget) {
-    for (struct chunk *chunk = survey->chunks; chunk < survey->chunks + survey->count; chunk++) {
+    struct candidate *end = survey->candidates + survey->count;
+    for (struct candidate *at = survey->candidates; at < end; at++) {
         struct residency residency;
-        chunk->pages_run =
-            is_untouched(survey->map, chunk->start, &residency) ? residency.from_file : 0;
+        at->pages_run =
+            is_untouched(survey->map, at->chunk->start, &residency) ? residency.from_file : 0;
     }
-    qsort(survey->chunks, survey->count, sizeof *survey->chunks, busiest_first);
-    pages_visit_mappings(count_read_only, survey);
+    qsort(survey->candidates, survey->count, sizeof *survey->candidates, busiest_first);
     uint64_t copied = 0;
-    for (const struct chunk *chunk = survey->chunks; chunk < survey->chunks + survey->count;
-         chunk++) {
-        if (!chunk->pages_run || copied + HUGE_PAGE_BYTES > budget || has_stepped_aside(APEX_HOST))
+    for (const struct candidate *at = survey->candidates; at < end; at++) {
+        if (!at->pages_run || copied + HUGE_PAGE_BYTES > budget || has_stepped_aside(APEX_HOST))
             break;
-        if (chunk->read_only_bytes == HUGE_PAGE_BYTES && pin_library_of(chunk) &&
-            promote(survey->map, chunk->start))
-            copied += HUGE_PAGE_BYTES;
+        copied += promote(survey->map, at->chunk) ? HUGE_PAGE_BYTES : 0;
     }
     return copied;
 }
@@ -187,12 +195,15 @@ uint64_t pages_promote_code(uint64_t budget) {
         return 0;
     uint64_t copied = 0;
     survey->map = pages_open_map();
-    if (survey->map >= 0) {
-        visit_between_forks(unmap_code, survey);
+    objects_visit(list_chunks, survey);
+    if (survey->map >= 0 && chunks_watch()) {
+        unmap_code(survey);
         sleep_microseconds(WATCH_MICROSECONDS);
         copied = promote_busiest(survey, budget);
-        close(survey->map);
     }
+    chunks_clear();
+    if (survey->map >= 0)
+        close(survey->map);
     free(survey);
     return copied;
 }

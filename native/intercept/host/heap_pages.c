@@ -16,8 +16,7 @@ struct progress {
 };
 
 static bool is_heap(const struct mapping *mapping) {
-    static const char ANONYMOUS[] = "rw-p 00000000 00:00 0 ";
-    return strncmp(mapping->rest, ANONYMOUS, sizeof ANONYMOUS - 1) == 0 &&
+    return strncmp(mapping->rest, "rw-", 3) == 0 && mapping_is_anonymous(mapping) &&
            !strstr(mapping->rest, "[stack") &&
            (mapping->end - mapping->start <= MAX_HEAP_BYTES || strstr(mapping->rest, "[heap]"));
 }

@@ -12,9 +12,10 @@
 #include "core/system.h"
 #include "core/time.h"
 #include "host/pages.h"
+#include "host/patches.h"
 #include "loader/object.h"
 
-enum { MAX_CODE_BYTES = 256 << 20 };
+enum { MAX_CODE_BYTES = MAX_COPIES * HUGE_PAGE_BYTES };
 /* All the ranks on a machine together take at most these fractions. */
 enum { SHARE_OF_LIMIT = 16, SHARE_OF_AVAILABLE = 4 };
 /* Launch-bound microseconds before each pass. Later ones catch new phases and undo forks. */
@@ -25,7 +26,7 @@ static size_t passes;
 static bool is_active, is_working;
 static enum apex_reason obstacle;
 
-bool host_is_active(void) { return PEEK(is_active); }
+bool host_is_active(void) { return PEEK(is_active) && !has_stepped_aside(APEX_HOST); }
 
 static uint64_t local_ranks(void) {
     static const char *const variables[] = {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
@@ -55,7 +56,7 @@ static bool has_huge_pages(void) {
 /* The program may close every descriptor, and reuse the numbers, while a pass has files open. */
 static void use_own_descriptors(void) {
     enum { CALL_CLOSE_RANGE = 436, UNSHARE_FIRST = 2 }; /* Linux 5.9; older headers lack them */
-    syscall(CALL_CLOSE_RANGE, STDERR_FILENO + 1, ~0U, UNSHARE_FIRST);
+    syscall(CALL_CLOSE_RANGE, 0, ~0U, UNSHARE_FIRST);
 }
 
 static void *run_pass(void *unused) {

@@ -1,9 +1,10 @@
 #include "host/pages.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* Linux 6.1. Older headers lack it, and older kernels refuse it. */
@@ -33,17 +34,33 @@ bool pages_residency(int map, uintptr_t start, struct residency *residency) {
 
 bool pages_collapse(void *start) { return madvise(start, HUGE_PAGE_BYTES, ADVICE_COLLAPSE) == 0; }
 
+bool mapping_is_anonymous(const struct mapping *mapping) {
+    static const char NO_FILE[] = "p 00000000 00:00 0 ";
+    return strncmp(mapping->rest + strlen("rwx"), NO_FILE, sizeof NO_FILE - 1) == 0;
+}
+
+static void visit_line(char *line, void (*visit)(const struct mapping *, void *), void *data) {
+    uintptr_t start = strtoull(line, &line, 16), end = strtoull(line + 1, &line, 16);
+    visit(&(struct mapping){start, end, line + 1}, data);
+}
+
+/* Allocates nothing and is no cancellation point, as an allocator's madvise can come here. */
 void pages_visit_mappings(void (*visit)(const struct mapping *, void *), void *data) {
-    FILE *mappings = fopen("/proc/self/maps", "re");
-    if (!mappings)
+    char block[1024], line[128];
+    size_t length = 0;
+    long file = syscall(SYS_openat, AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC);
+    if (file < 0)
         return;
-    char *line = NULL;
-    size_t capacity = 0;
-    while (getline(&line, &capacity, mappings) > 0) {
-        char *rest = line;
-        uintptr_t start = strtoull(rest, &rest, 16), end = strtoull(rest + 1, &rest, 16);
-        visit(&(struct mapping){start, end, rest + 1}, data);
+    for (long count; (count = syscall(SYS_read, file, block, sizeof block)) > 0;) {
+        for (const char *at = block; at < block + count; at++) {
+            if (*at == '\n') {
+                line[length] = 0;
+                visit_line(line, visit, data);
+                length = 0;
+            } else if (length < sizeof line - 1) {
+                line[length++] = *at;
+            }
+        }
     }
-    free(line);
-    (void)fclose(mappings);
+    syscall(SYS_close, file);
 }

@@ -24,8 +24,9 @@ int pages_open_map(void);
 bool pages_residency(int map, uintptr_t start, struct residency *residency);
 struct mapping {
     uintptr_t start, end;
-    const char *rest; /* of its line in /proc/self/maps, from the permissions on */
+    const char *rest; /* the start of its line in /proc/self/maps, from the permissions on */
 };
+bool mapping_is_anonymous(const struct mapping *mapping);
 void pages_visit_mappings(void (*visit)(const struct mapping *, void *), void *data);
 /* Asks the kernel to make one huge page of these addresses now. */
 bool pages_collapse(void *start);

@@ -1,7 +1,5 @@
 #include "host/placement.h"
 
-#include <dlfcn.h>
-#include <errno.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
@@ -9,10 +7,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/process.h"
 #include "core/system.h"
 #include "core/thread.h"
 #include "host/host.h"
-#include "loader/stubs.h"
+#include "host/pin.h"
+#include "loader/libc.h"
 
 /* Fewer launches between hand-overs would not repay a move. */
 enum { MIN_RUN = 32, MIN_TURNS = 2 };
@@ -32,75 +32,60 @@ static bool is_asleep(pid_t tid) {
     return name_end && strncmp(name_end, ") S", 3) == 0;
 }
 
-/* Confines this thread to `cpu`, and leaves its own affinity in `allowed`. */
-static bool pin(int cpu, cpu_set_t *allowed) {
-    if (cpu < 0 || sched_getaffinity(0, sizeof *allowed, allowed) != 0 ||
-        !CPU_ISSET(cpu, allowed) || CPU_COUNT(allowed) < 2)
-        return false;
-    cpu_set_t target;
-    CPU_ZERO(&target);
-    CPU_SET(cpu, &target);
-    return sched_setaffinity(0, sizeof target, &target) == 0;
-}
-
-static void unpin(int cpu, const cpu_set_t *allowed) {
-    /* Someone else may have given the thread a new affinity meanwhile. */
-    cpu_set_t now;
-    if (sched_getaffinity(0, sizeof now, &now) != 0 ||
-        (CPU_COUNT(&now) == 1 && CPU_ISSET(cpu, &now)))
-        sched_setaffinity(0, sizeof *allowed, allowed);
-}
-
-/* Threads that take turns, as a framework's forward and backward ones do, run the same code on
- * the same data. They are fastest on one core. */
 static COLD void take_over(void) {
-    int saved_errno = errno, cpu = PEEK(launcher.cpu);
-    bool is_turn = host_is_active() && PEEK(launcher.run) >= MIN_RUN;
-    cpu_set_t allowed;
-    is_turn = is_turn && is_asleep(PEEK(launcher.tid));
-    if (is_turn && cpu != sched_getcpu() && pin(cpu, &allowed))
-        unpin(cpu, &allowed);
+    bool is_turn =
+        host_is_active() && PEEK(launcher.run) >= MIN_RUN && is_asleep(PEEK(launcher.tid));
     self.turns = is_turn ? self.turns + 1 : 0;
     POKE(launcher.thread, &self);
     POKE(launcher.tid, self.tid);
     POKE(launcher.run, 0);
-    errno = saved_errno;
 }
 
-typedef int condition_wait(pthread_cond_t *, pthread_mutex_t *);
-
-static condition_wait *real_condition_wait(void) {
-    static void *real;
-    if (unlikely(!PEEK(real)))
-        POKE(real, dlvsym(RTLD_NEXT, "pthread_cond_wait", GLIBC_CONDITION_VERSION));
-    return (condition_wait *)PEEK(real);
+/* Threads that take turns, as a framework's forward and backward ones do, run the same code on
+ * the same data. They are fastest on one core. But the kernel would wake each on an idle one, since
+ * the thread that hands over still runs. */
+static inline bool is_handing_over(void) {
+    return unlikely(self.turns >= MIN_TURNS) && PEEK(launcher.thread) == &self &&
+           host_is_active() && !process_is_forked();
 }
 
-/* Before the program can have a dlerror pending. */
-__attribute__((constructor)) static void find_condition_wait(void) { real_condition_wait(); }
-
-/* The kernel would wake the thread on an idle core, since the one handing over still runs. It is
- * pinned only while it sleeps, so neither it nor any thread or process it starts can tell. */
-static __attribute__((noinline)) int wait_pinned(pthread_cond_t *condition,
-                                                 pthread_mutex_t *mutex) {
-    int saved_errno = errno, cpu = sched_getcpu();
-    cpu_set_t allowed;
-    bool is_pinned = pin(cpu, &allowed);
-    int result = real_condition_wait()(condition, mutex);
-    if (is_pinned) {
-        /* Lets the thread that woke this one, and was preempted for it, get to sleep. */
+static void stop_sleeping(void *sleeper) {
+    /* Lets the thread that woke this one, and was preempted for it, get to sleep. */
+    if (pin_forbid(sleeper))
         sched_yield();
-        unpin(cpu, &allowed);
-    }
-    errno = saved_errno;
+}
+
+static __attribute__((noinline)) int wait_for_turn(pthread_cond_t *condition,
+                                                   pthread_mutex_t *mutex) {
+    struct sleeper *sleeper = pin_allow(condition);
+    if (!sleeper)
+        return LIBC(pthread_cond_wait)(condition, mutex);
+    int result;
+    pthread_cleanup_push(stop_sleeping, sleeper);
+    result = LIBC(pthread_cond_wait)(condition, mutex);
+    pthread_cleanup_pop(true);
     return result;
 }
 
-/* stubs.S exports this as pthread_cond_wait. */
 USED_BY_STUBS int placement_condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex) {
-    if (unlikely(self.turns >= MIN_TURNS) && PEEK(launcher.thread) == &self && host_is_active())
-        return wait_pinned(condition, mutex);
-    return real_condition_wait()(condition, mutex);
+    return is_handing_over() ? wait_for_turn(condition, mutex)
+                             : LIBC(pthread_cond_wait)(condition, mutex);
+}
+
+static int wake(int (*real)(pthread_cond_t *), pthread_cond_t *condition) {
+    if (!is_handing_over() || !pin_begin(condition))
+        return real(condition);
+    int result = real(condition);
+    pin_end();
+    return result;
+}
+
+USED_BY_STUBS int placement_condition_signal(pthread_cond_t *condition) {
+    return wake(LIBC(pthread_cond_signal), condition);
+}
+
+USED_BY_STUBS int placement_condition_broadcast(pthread_cond_t *condition) {
+    return wake(LIBC(pthread_cond_broadcast), condition);
 }
 
 void placement_of_launcher(void) {

@@ -1,4 +1,5 @@
 /* fork, exec, exit, signals and the loader's lock. */
+#include <execinfo.h>
 #include <signal.h>
 #include <sys/syscall.h>
 
@@ -90,6 +91,68 @@ static void expect_left_pending(const int *signals, size_t count) {
         EQUAL(sigwaitinfo(&set, NULL), signals[i]);
     }
     verify(&gpu);
+}
+
+static pthread_t other_launcher;
+static _Atomic bool is_exiting;
+
+static void launch_until_exit(void *data) {
+    const struct gpu *own = data;
+    OK(cuCtxSetCurrent(own->context));
+    while (!is_exiting)
+        launch_empty(own);
+}
+
+static void join_other_launcher(void) {
+    is_exiting = true;
+    OK(pthread_join(other_launcher, NULL));
+}
+
+static uintptr_t shim_start, shim_bytes;
+
+static void find_shims_code(void) {
+    char line[4096], *end;
+    FILE *maps = fopen("/proc/self/maps", "r");
+    while (fgets(line, sizeof line, maps))
+        if (strstr(line, "r-xp") && strstr(line, "libapex.so")) {
+            shim_start = strtoull(line, &end, 16);
+            shim_bytes = strtoull(end + 1, NULL, 16) - shim_start;
+        }
+    fclose(maps);
+}
+
+/* Inside the driver, an exit could hang with no APEX too. */
+static void exit_if_outside_driver(int signal) {
+    void *frames[3];
+    /* This handler and the kernel's return come first. */
+    if (signal && backtrace(frames, COUNT(frames)) == COUNT(frames) &&
+        (uintptr_t)frames[2] - shim_start < shim_bytes) {
+        if (arguments[0])
+            cuCtxSynchronize();
+        exit(0);
+    }
+}
+
+/* Each run is interrupted at another of the shim's instructions. */
+SCENE(exit_from_a_signal_handler) {
+    sigset_t timer;
+    case_holds_work();
+    find_shims_code();
+    backtrace((void *[1]){0}, 1);
+    sigemptyset(&timer);
+    sigaddset(&timer, SIGPROF);
+    OK(pthread_sigmask(SIG_BLOCK, &timer, NULL));
+    other_launcher = start_thread(launch_until_exit, &gpu);
+    OK(pthread_sigmask(SIG_UNBLOCK, &timer, NULL));
+    atexit(join_other_launcher);
+    signal(SIGPROF, exit_if_outside_driver);
+    timer_t clock;
+    OK(timer_create(CLOCK_MONOTONIC,
+                    &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGPROF},
+                    &clock));
+    OK(timer_settime(clock, 0, &(struct itimerspec){{0, 200000}, {0, 2000000}}, NULL));
+    for (;;)
+        launch_empty(&gpu);
 }
 
 CASE(the_thread_takes_no_signal) {
