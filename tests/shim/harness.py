@@ -38,6 +38,7 @@ RECIPES = {
     "libcallback.so": ("callback.c", [], []),
     "libc10_cuda.so": ("torch_allocator.c", [], [DRIVER]),
     "libaffinity_counter.so": ("affinity_counter.c", [], []),
+    "libneeds_large.so": ("/dev/null", [], ["liblarge.so"]),
     "liblarge.so": ("large.c", [], []),
     "libcupti.so.13": ("cupti.c", [], []),
     "libcudart.so.13": ("cudart.c", [], [DRIVER]),

@@ -44,7 +44,7 @@ static bool is_from_file(int page) {
 
 /* NULL under an older loader, which ignores the alignment. */
 static void *open_large_code(void) {
-    void *library = open_library("liblarge.so", 0);
+    void *library = open_library("libneeds_large.so", 0);
     gpu = open_gpu(0);
     pages = dlsym(library, "pages");
     return (uintptr_t)pages % HUGE_PAGE ? NULL : library;
