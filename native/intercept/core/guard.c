@@ -15,6 +15,7 @@ static bool (*repair_fault)(const void *address);
 static pid_t guarded_pid;
 static struct spinlock choosing;
 static struct sigaction programs_choice;
+static __thread bool holds_choice __attribute__((tls_model("initial-exec")));
 static __thread bool is_own_thread __attribute__((tls_model("initial-exec")));
 
 static void set_action(const struct sigaction *action) { LIBC(sigaction)(SIGBUS, action, NULL); }
@@ -46,9 +47,11 @@ static void lock_choice(sigset_t *mask) {
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, mask);
     spin_lock(&choosing);
+    holds_choice = true;
 }
 
 static void unlock_choice(const sigset_t *mask) {
+    holds_choice = false;
     spin_unlock(&choosing);
     pthread_sigmask(SIG_SETMASK, mask, NULL);
 }
@@ -156,7 +159,8 @@ struct change {
 
 static void change_begins(struct change *change, int number) {
     change->is_locked = false;
-    if (number != SIGBUS || !PEEK(guarded_pid))
+    /* The next interposer's signal() may call sigaction(). */
+    if (number != SIGBUS || !PEEK(guarded_pid) || holds_choice)
         return;
     change->is_locked = is_guarded_process();
     if (change->is_locked)
