@@ -99,7 +99,9 @@ def build_shim(output: Path, flags: Sequence[str]) -> None:
         # Whole-program inlining keeps the launch path short across files.
         # Vector loads of arguments that were just stored word by word would stall it.
         fastest = ["-flto=auto", "-fno-tree-vectorize"]
-        link_library(output / SHIM_NAME, sources, [*own, *(flags or fastest)])
+        # Once imports are weak, the loader would not report a function that is missing.
+        shipped = [*fastest, "-Wl,-z,defs"]
+        link_library(output / SHIM_NAME, sources, [*own, *(flags or shipped)])
 
 
 def build_simulator(output: Path, flags: Sequence[str]) -> None:

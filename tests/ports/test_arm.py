@@ -69,9 +69,10 @@ def test_exports(plain_build):
 
 def test_a_stub_starts_with_instructions_that_ucx_can_relocate(plain_build):
     """It overwrites four, and knows moves between registers but no landing pad."""
-    command = ["aarch64-linux-gnu-objdump", "--disassemble=stubs", plain_build.shim]
+    command = ["aarch64-linux-gnu-objdump", "--disassemble", plain_build.shim]
     listing = subprocess.check_output(command, text=True)
-    assert re.findall(r":\t\w{8} \t(\w+)", listing)[:4] == ["mov"] * 4
+    stub = re.split(r"<cu\w+@APEX_DRIVER>:\n", listing)[1]
+    assert re.findall(r":\t\w{8} \t(\w+)", stub)[:4] == ["mov"] * 4
 
 
 @pytest.mark.parametrize("case", [c for c in LOADER_CASES + OTHER_CASES if c not in IMPOSSIBLE])

@@ -31,7 +31,10 @@ __attribute__((destructor)) static void print_counts(void) {
 
 void __tsan_func_entry(void) {
     Dl_info shim;
-    if (!base && dladdr(__builtin_return_address(0), &shim))
+    /* The shim stands in for dladdr, which therefore comes back here. */
+    static bool has_asked;
+    if (!__atomic_exchange_n(&has_asked, true, __ATOMIC_RELAXED) &&
+        dladdr(__builtin_return_address(0), &shim))
         base = (uintptr_t)shim.dli_fbase;
 }
 
