@@ -13,6 +13,8 @@ from apex_gpu.gpus import THROTTLE_REASONS, GpuReader
 from sim.driver import blocked_stream, ok, open_context
 from sim.isolation import simulated
 
+KINDS = ("Event", "Throttle")
+
 
 def card(index=0):
     nvml.nvmlInit()
@@ -44,8 +46,8 @@ def test_another_process_shows_while_it_lives():
     processes, used = nvml.nvmlDeviceGetComputeRunningProcesses(handle), memory_used(handle)
     os.kill(child, 9)
     os.waitpid(child, 0)
-    assert [(p.pid, p.usedGpuMemory) for p in processes] == [(child, 3 << 20)]
-    assert (used, memory_used(handle)) == (3 << 20, 0)
+    assert [(p.pid, p.usedGpuMemory) for p in processes] == [(child, 4 << 20)]
+    assert (used, memory_used(handle)) == (4 << 20, 0)
     assert nvml.nvmlDeviceGetComputeRunningProcesses(handle) == []
 
 
@@ -95,7 +97,8 @@ def test_readings_are_in_base_units_and_fail_one_by_one():
 
 def test_throttle_reasons_are_nvmls():
     for bit, name in THROTTLE_REASONS.items():
-        assert getattr(nvml, f"nvmlClocksThrottleReason{name.title().replace('_', '')}") == bit
+        words = name.title().replace("_", "")
+        assert bit in (vars(nvml).get(f"nvmlClocks{kind}Reason{words}") for kind in KINDS)
 
 
 @simulated()

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING
 from apex_gpu.errors import ApexError, say
 from apex_gpu.governor.options import Wishes
 from apex_gpu.job.outputs import ReportFile
-from apex_gpu.ring.folder import POLL_SECONDS, Run
+from apex_gpu.job.supervisor import Job
+from apex_gpu.ring.folder import POLL_SECONDS, Run, folder_problem
 
 if TYPE_CHECKING:
     from apex_gpu.governor.service import Governor
@@ -37,15 +38,23 @@ class Plan:
 
 
 class ControlPlane:
-    """Inherits the supervisor's blocked signals, so it outlives Ctrl-C and writes the summary."""
+    """Writes the summary, and cleans up if the supervisor is killed.
 
-    def __init__(self, plan: Plan) -> None:
+    It inherits the supervisor's blocked signals and leaves its group, so it outlives the job.
+    """
+
+    def __init__(self, plan: Plan, job: Job) -> None:
         self._channel, theirs = socket.socketpair()
         self._pid = os.fork()
         if self._pid == 0:
             try:
+                os.setpgid(0, 0)
+                job.kill_on_exit.close()
                 self._channel.close()
                 _watch(plan, theirs)
+                if _is_closed(theirs):
+                    job.wait_for_death()
+                    plan.run.release()
             except Exception as error:
                 say(f"the control plane failed, which does not affect the job: {error!r}")
             finally:
@@ -73,6 +82,12 @@ class ControlPlane:
             os.waitpid(self._pid, 0)
 
 
+def _is_closed(channel: socket.socket) -> bool:
+    poll = select.poll()
+    poll.register(channel, select.POLLHUP)
+    return bool(poll.poll(0))
+
+
 def _job_ends_within(seconds: float, channel: socket.socket) -> bool:
     return bool(select.select([channel], [], [], seconds)[0])
 
@@ -80,9 +95,9 @@ def _job_ends_within(seconds: float, channel: socket.socket) -> bool:
 def _ends_at_once_without_cuda(run: Run, channel: socket.socket) -> bool:
     """Loading numpy would compete with the job's own start, and delay a brief command's end."""
     deadline = time.monotonic() + HEAD_START_SECONDS
-    while time.monotonic() < deadline and not run.segment_paths():
+    while time.monotonic() < deadline and not run.has_processes():
         if _job_ends_within(HEAD_START_POLL_SECONDS, channel):
-            return not run.segment_paths()
+            return not run.has_processes()
     return False
 
 
@@ -124,7 +139,7 @@ def _follow(
 def _watch(plan: Plan, channel: socket.socket) -> None:
     has_a_service = plan.metrics_address or plan.governing
     is_over = not has_a_service and _ends_at_once_without_cuda(plan.run, channel)
-    if is_over and not plan.report and not plan.recording:
+    if is_over and not plan.report and not plan.recording and not folder_problem():
         _explain_absence(plan)
         return
 
@@ -172,6 +187,6 @@ def _explain_absence(plan: Plan) -> None:
     else:
         say(
             "no CUDA process was seen: the command did not initialise CUDA, or did so where "
-            "LD_PRELOAD does not reach (a container, sudo, ssh, a cleared environment), "
-            "or shared memory is full; try `apex doctor`"
+            "LD_PRELOAD does not reach (a container, sudo, ssh, a cleared environment); "
+            "try `apex doctor`"
         )

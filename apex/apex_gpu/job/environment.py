@@ -11,7 +11,6 @@ from apex_gpu.job.loader import loadable
 from apex_gpu.paths import SHIM, SIMULATOR
 from apex_gpu.ring.vocabulary import ON_BY_DEFAULT
 
-GLIBC_TUNABLES = {"glibc.malloc.tcache_count": "512"}
 # Without it, a program built with ASan refuses to start behind any preloaded library.
 ASAN_OPTION = "verify_asan_link_order=0"
 # mimalloc renamed this option in 2.1.
@@ -20,15 +19,8 @@ MIMALLOC_ADVICE = (
     "install it (Debian, Ubuntu: `apt install libmimalloc-dev`; Fedora, conda-forge: `mimalloc`) "
     "or set APEX_MIMALLOC to the library"
 )
-
-
-def original_environment() -> dict[str, str]:
-    """What this process was started with: Python adds LC_CTYPE to os.environ in the C locale."""
-    try:
-        entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
-    except OSError:
-        return dict(os.environ)
-    return {name: value for name, _, value in (each.partition("=") for each in entries) if name}
+# systemd means its sockets and its watchdog for the process that these name.
+PID_VARIABLES = ("LISTEN_PID", "WATCHDOG_PID")
 
 
 def find_mimalloc(env: Mapping[str, str]) -> str | None:
@@ -63,12 +55,15 @@ def job_environment(
     preload(env, loadable(SHIM))
     # The last setting wins, so the user's go after it.
     env["ASAN_OPTIONS"] = ":".join(filter(None, [ASAN_OPTION, env.get("ASAN_OPTIONS")]))
-    if env.get("APEX_OBSERVE") != "1":
-        if "host" in features:
-            _tune_glibc(env)
-        if "malloc" in features:
-            use_mimalloc(env)
+    if "malloc" in features and env.get("APEX_OBSERVE") != "1":
+        use_mimalloc(env)
     return env
+
+
+def with_own_pid(env: Mapping[str, str], supervisor_pid: int) -> dict[str, str]:
+    """For the job's process to call: what named the supervisor was meant for the job."""
+    names = [name for name in PID_VARIABLES if env.get(name) == str(supervisor_pid)]
+    return {**env, **dict.fromkeys(names, str(os.getpid()))}
 
 
 def preload(env: dict[str, str], library: str) -> None:
@@ -77,13 +72,6 @@ def preload(env: dict[str, str], library: str) -> None:
     present = re.findall(r"[^ :]+", env.get("LD_PRELOAD", ""))
     others = [each for each in present if os.path.basename(each) != name]
     env["LD_PRELOAD"] = ":".join([*others, library])
-
-
-def _tune_glibc(env: dict[str, str]) -> None:
-    settings = [each for each in env.get("GLIBC_TUNABLES", "").split(":") if each]
-    chosen = {each.partition("=")[0] for each in settings}
-    settings += [f"{name}={value}" for name, value in GLIBC_TUNABLES.items() if name not in chosen]
-    env["GLIBC_TUNABLES"] = ":".join(settings)
 
 
 def use_mimalloc(env: dict[str, str]) -> None:

@@ -4,11 +4,11 @@
 #include "blas/hot_queries.h"
 #include "blas/matmul.h"
 #include "core/activity.h"
+#include "core/call.h"
 #include "core/failure.h"
 #include "core/gate.h"
 #include "core/process.h"
 #include "core/thread.h"
-#include "driver/gpu_time.h"
 #include "l2/l2.h"
 #include "pool/screen.h"
 
@@ -30,14 +30,18 @@ static inline int handle(struct entry *entry, word *args) {
 }
 
 static COLD int dispatch_slowly(struct entry *entry, word *args) {
-    if (entry->kind == CLASS_proc_address)
+    /* These work before the driver has started. */
+    if (entry->kind == CLASS_proc_address || entry->kind == CLASS_log_callback)
         return entry->handle(entry, args);
     if (self.is_submitting) {
         matmul_note_queued_call(entry);
-        return call_sampled(entry, args);
+        return call_queued(entry, args);
     }
     /* From a signal handler, usually on its way to exit: the state may be half written. */
     if (self.holds_lock) {
+        /* The submitter may be waiting for the lock. */
+        if (!queue_wait_unless_stuck(queue_tail(), STUCK_MICROSECONDS))
+            process_leave_interrupted_call();
         queue_wait(queue_tail());
         activity_note_work();
         return call_real(entry, args);

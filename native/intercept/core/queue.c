@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "batch/batch.h"
+#include "core/call.h"
 #include "core/failure.h"
 #include "core/judge.h"
 #include "core/lock.h"
@@ -99,7 +100,9 @@ static struct operation *reserve(size_t bytes) {
 
 void *queue_reserve(struct lane lane, size_t bytes, enum apex_reason *reason) {
     if (unlikely(lane.stream != producer.lane.stream || lane.context != producer.lane.context)) {
-        if (queue_has_stream_work()) {
+        /* All that is queued, changes of state included, belongs to the lane's context. */
+        if (lane.context == producer.lane.context ? queue_has_stream_work()
+                                                  : queue_is_pending(producer.tail)) {
             *reason = APEX_OTHER_STREAM;
             return NULL;
         }
@@ -116,13 +119,14 @@ void *queue_reserve(struct lane lane, size_t bytes, enum apex_reason *reason) {
     return operation;
 }
 
-/* For a call that only changes state. NULL unless this thread queued the newest stream work. */
+/* For a call that only changes state. Behind another thread's work, or another context's, it would
+ * make its users wait for a stream that they never used. */
 static void *reserve_aside(size_t bytes) {
-    /* Behind another thread's work it could make this thread wait for a stream it never used. */
-    CUcontext context = producer.last_thread == &self ? current_context() : NULL;
-    struct operation *operation = context ? reserve(bytes) : NULL;
+    bool follows_own_work =
+        producer.last_thread == &self && producer.lane.context == current_context();
+    struct operation *operation = follows_own_work ? reserve(bytes) : NULL;
     if (operation)
-        operation->context = context;
+        operation->context = producer.lane.context;
     return operation;
 }
 
@@ -148,6 +152,12 @@ uint64_t queue_commit(struct operation *operation, struct entry *entry,
     return producer.tail;
 }
 
+void queue_undo_reservation(void) {
+    producer.tail = queue_tail();
+    producer.stream_work_end = smaller(producer.stream_work_end, producer.tail);
+    self.last_queued = smaller(self.last_queued, producer.tail);
+}
+
 void queue_sleep_until_work(void) {
     /* Under the lock, a producer either has published its work or will see the flag. That
      * spares every commit a fence. */
@@ -164,7 +174,7 @@ struct queued_call {
 };
 
 static int run_call(struct operation *operation) {
-    return call_real(operation->entry, ((struct queued_call *)operation)->args);
+    return call_queued(operation->entry, ((struct queued_call *)operation)->args);
 }
 
 uint64_t queue_call(struct entry *entry, const word *args, const struct lane *lane) {
@@ -292,6 +302,13 @@ bool queue_wait_unless_stuck(uint64_t position, uint64_t microseconds) {
 }
 
 void queue_abandon(void) { POKE(waiters.is_abandoned, true); }
+
+void queue_abandon_submitting(void) {
+    queue_abandon();
+    self.is_submitting = false;
+    if (queue_is_pending(queue_tail()))
+        failure_at_exit();
+}
 
 struct queue_costs queue_costs(void) {
     return (struct queue_costs){PEEK(consumer.working), PEEK(consumer.blocked),

@@ -10,6 +10,7 @@
 #include "driver/captures.h"
 #include "driver/contexts.h"
 #include "driver/driver.h"
+#include "driver/logs.h"
 
 /* From a stream, or a context for its legacy stream, to its context. Contexts are aligned, so the
  * low bit is free to say that the stream does not synchronise with the legacy one. */
@@ -53,7 +54,11 @@ static word describe(CUstream stream) {
         return (word)current_context();
     CUcontext context = NULL;
     unsigned flags = 0;
-    if (driver.cuStreamGetCtx(stream, &context) || driver.cuStreamGetFlags(stream, &flags))
+    logs_mute();
+    bool is_known =
+        !driver.cuStreamGetCtx(stream, &context) && !driver.cuStreamGetFlags(stream, &flags);
+    logs_unmute();
+    if (!is_known)
         return 0;
     return (word)context | (flags & CU_STREAM_NON_BLOCKING ? NON_BLOCKING : 0);
 }
@@ -84,11 +89,10 @@ bool stream_is_ordered_after(CUstream stream, struct lane lane) {
     unlock();
     if (!own)
         own = describe(stream);
-    if (!own || !queued)
-        return true;
+    /* A stream that the driver cannot describe takes no work either. */
     if (context_in(own) != lane.context)
         return false;
-    return stream == lane.stream || (!stream && !(queued & NON_BLOCKING)) ||
+    return !queued || stream == lane.stream || (!stream && !(queued & NON_BLOCKING)) ||
            (!lane.stream && !(own & NON_BLOCKING));
 }
 
