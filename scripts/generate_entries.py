@@ -145,7 +145,7 @@ def driver_functions(
     for name, function in table.items():
         if not re.match(r"cu[A-Z]", name):
             continue
-        if not symbols[name] and function.kind != "unknown":
+        if not symbols[name] and function.kind not in ("direct", "unknown"):
             raise SystemExit(f"functions.txt has {name}, which cuda.h lacks")
         words = max((f.words for f in symbols[name] + abis[name]), default=0)
         exports |= {replace(f, words=words) for f in symbols[name] or [function]}

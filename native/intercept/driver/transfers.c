@@ -28,16 +28,22 @@ static void record_inline(const struct call *call, enum apex_record_kind kind, C
 /* On the legacy stream, a copy between devices comes after all earlier work on both, and before
  * all later work. */
 static bool joins_contexts(const struct entry *entry, const word *args, CUstream stream) {
-    return unlikely(contexts_are_several()) && !stream && screen_finds_peer_copy(entry, args);
+    return unlikely(contexts_are_several()) && !stream && screen_finds_peer_copy(entry, args, NULL);
+}
+
+static struct order order_of_copy(const struct entry *entry, const word *args, CUstream stream) {
+    if (likely(!joins_contexts(entry, args, stream)))
+        return ORDER(AFTER_STREAM, stream);
+    lock();
+    CUcontext queued = queue_lane().context;
+    unlock();
+    return ORDER(AFTER_CONTEXT, screen_finds_peer_copy(entry, args, queued) ? queued : NULL);
 }
 
 static int transfer_inline(struct entry *entry, const word *args, enum apex_record_kind kind,
                            size_t bytes) {
     CUstream stream = stream_of(entry, args);
-    struct call call =
-        call_inline(entry, args,
-                    joins_contexts(entry, args, stream) ? ORDER(AFTER_EVERYTHING)
-                                                        : ORDER(AFTER_STREAM, stream));
+    struct call call = call_inline(entry, args, order_of_copy(entry, args, stream));
     lock();
     record_inline(&call, kind, stream, bytes);
     judge_wait(&call);
@@ -103,4 +109,11 @@ int on_device_copy(struct entry *entry, word *args) {
 int on_copy(struct entry *entry, word *args) {
     unsigned position = digit_of(entry);
     return transfer_inline(entry, args, APEX_RECORD_COPY, position ? args[position] : 0);
+}
+
+int on_peer_copy(struct entry *entry, word *args) {
+    enum { ARG_DESTINATION_CONTEXT = 1, ARG_SOURCE_CONTEXT = 3 };
+    drain_for(ORDER(AFTER_CONTEXT, as_pointer(args[ARG_DESTINATION_CONTEXT])));
+    drain_for(ORDER(AFTER_CONTEXT, as_pointer(args[ARG_SOURCE_CONTEXT])));
+    return on_context_work(entry, args);
 }

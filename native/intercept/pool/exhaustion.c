@@ -101,6 +101,7 @@ static bool may_repeat(const struct entry *entry) {
     case CLASS_context_create:
     case CLASS_primary_retain:
     case CLASS_unordered:
+    case CLASS_array_create:
     case CLASS_image_load:
     case CLASS_image_look_up:
     case CLASS_unload:

@@ -112,7 +112,7 @@ void screen_arguments(const struct entry *entry, word *args, union screened_copy
     unlock();
 }
 
-bool screen_finds_peer_copy(const struct entry *entry, const word *args) {
+bool screen_finds_peer_copy(const struct entry *entry, const word *args, CUcontext peer) {
     word own_args[sizeof entry->function->addresses];
     memcpy(own_args, args, strlen(entry->function->addresses) * sizeof *args);
     union screened_copy copy;
@@ -124,7 +124,7 @@ bool screen_finds_peer_copy(const struct entry *entry, const word *args) {
     for (size_t i = 0; i < named.count; i++) {
         const struct block *block = block_containing(*named.addresses[i]);
         ends += block != NULL;
-        foreign_ends += block && block->context != context;
+        foreign_ends += block && block->context != context && (!peer || block->context == peer);
     }
     unlock();
     return named.has_others || (ends > 1 && foreign_ends);

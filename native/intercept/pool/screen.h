@@ -14,8 +14,8 @@ union screened_copy {
  * driver itself gives the error. A block that the call shows to the outside is marked as exposed.
  * Must not have the lock. */
 void screen_arguments(const struct entry *entry, word *args, union screened_copy *copy);
-/* Whether the call may copy device memory from or to that of another context than the current one.
- * Must not have the lock. */
-bool screen_finds_peer_copy(const struct entry *entry, const word *args);
+/* Whether the call may copy device memory from or to that of another context than the current one:
+ * `peer`, or for NULL any. Must not have the lock. */
+bool screen_finds_peer_copy(const struct entry *entry, const word *args, CUcontext peer);
 
 #endif

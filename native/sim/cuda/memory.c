@@ -173,6 +173,11 @@ API(cuMemFree_v2, 3020, (CUdeviceptr address),
 API(cuMemFreeHost, 2000, (void *pointer), free_unless_null((uintptr_t)pointer, 1U << MEMORY_PINNED))
 API(cuMemHostUnregister, 4000, (void *pointer),
     free_now((uintptr_t)pointer, 1U << MEMORY_REGISTERED, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED))
+/* An array is only memory here. */
+API(cuArrayCreate_v2, 3020, (CUarray * array, const CUDA_ARRAY_DESCRIPTOR *shape),
+    allocate_now((CUdeviceptr *)array, shape ? shape->Width : 0, MEMORY_DEVICE, 0))
+API(cuArrayDestroy, 2000, (CUarray array),
+    free_now((uintptr_t)array, 1U << MEMORY_DEVICE, CUDA_ERROR_INVALID_HANDLE))
 /* The 32-bit ABI exists, but no context of today can use it. */
 API(cuMemAlloc, 2000,
     (CUdeviceptr_v1 * address __attribute__((unused)), unsigned size __attribute__((unused))),

@@ -63,6 +63,11 @@ COPY_API(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, 3020, void *, EITHER_SIDE, CUdev
 COPY_API(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, 3020, CUdeviceptr, DEVICE_SIDE, CUdeviceptr,
          DEVICE_SIDE)
 
+API(cuMemcpyPeer, 4000,
+    (CUdeviceptr target, CUcontext to, CUdeviceptr source, CUcontext from, size_t bytes),
+    to &&from ? copy(target, DEVICE_SIDE, source, DEVICE_SIDE, bytes, CU_STREAM_LEGACY, SYNC)
+              : CUDA_ERROR_INVALID_CONTEXT)
+
 static CUresult fill(CUdeviceptr target, uint32_t pattern, uint32_t size, size_t count,
                      CUstream stream, enum timing timing) {
     enum place place;

@@ -74,6 +74,21 @@ static void synchronize_and_free(struct pair *pair) {
     OK(cuMemFree(pair->free.buffer));
 }
 
+static void destroy_an_array(struct pair *pair) {
+    CUarray array;
+    OK(cuArrayCreate(&array, &(CUDA_ARRAY_DESCRIPTOR){64, 0, CU_AD_FORMAT_FLOAT, 1}));
+    OK(cuArrayDestroy(array));
+    OK(step(&pair->free));
+}
+
+static void use_a_third_device(struct pair *pair) {
+    struct gpu third = open_gpu(2);
+    OK(cuCtxSetCurrent(pair->free.context));
+    OK(cuMemcpyDtoD(pair->free.buffer, third.buffer, 4));
+    OK(cuMemcpyPeer(third.buffer, third.context, pair->free.buffer, pair->free.context, 4));
+    OK(cuMemFree(third.buffer));
+}
+
 static void set_attribute(struct pair *pair) {
     OK(cuFuncSetAttribute(pair->free.step, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 65536));
 }
@@ -192,6 +207,12 @@ CASE(another_device_launches, "APEX_SIM_QUEUE_DEPTH=4", "APEX_SIM_DEVICES=2") {
 CASE(another_device_synchronizes_and_frees, "APEX_SIM_QUEUE_DEPTH=4", "APEX_SIM_DEVICES=2") {
     while_stuck(1, synchronize_and_free);
 }
+CASE(another_device_destroys_an_array, "APEX_SIM_QUEUE_DEPTH=4", "APEX_SIM_DEVICES=2") {
+    while_stuck(1, destroy_an_array);
+}
+CASE(two_other_devices_copy_and_free, "APEX_SIM_QUEUE_DEPTH=4", "APEX_SIM_DEVICES=3") {
+    while_stuck(1, use_a_third_device);
+}
 CASE(another_device_sets_an_attribute, "APEX_SIM_QUEUE_DEPTH=4", "APEX_SIM_DEVICES=2") {
     while_stuck(1, set_attribute);
 }
@@ -266,6 +287,20 @@ CASE(a_copy_between_devices_follows_both, "APEX_SIM_QUEUE_DEPTH=4", "APEX_SIM_DE
     struct pair pair = {.free = open_gpu(1)};
     pair.stuck = open_gpu(0);
     after_stuck_work(&pair, copy_between_devices);
+}
+
+static void copy_by_contexts(void *data) {
+    const struct pair *pair = data;
+    OK(cuCtxSetCurrent(pair->free.context));
+    OK(cuMemcpyPeer(pair->free.buffer, pair->free.context, pair->stuck.buffer, pair->stuck.context,
+                    4));
+    DRAINED();
+}
+
+CASE(a_peer_copy_follows_both, "APEX_SIM_QUEUE_DEPTH=4", "APEX_SIM_DEVICES=2") {
+    struct pair pair = {.free = open_gpu(1)};
+    pair.stuck = open_gpu(0);
+    after_stuck_work(&pair, copy_by_contexts);
 }
 
 static void free_what_a_peer_reads(void *data) {
