@@ -6,9 +6,9 @@ import time
 from functools import cache
 
 import pytest
+from apex_gpu._reader import lib
 
 from access.known import compile_image
-from apex_gpu._reader import lib
 from apex_gpu.access import fatbin
 from apex_gpu.access.grid_id import may_read_grid_id
 from apex_gpu.ring.segment import Segment

@@ -86,6 +86,7 @@ static void use_a_third_device(struct pair *pair) {
     OK(cuCtxSetCurrent(pair->free.context));
     OK(cuMemcpyDtoD(pair->free.buffer, third.buffer, 4));
     OK(cuMemcpyPeer(third.buffer, third.context, pair->free.buffer, pair->free.context, 4));
+    OK(cuCtxSynchronize());
     OK(cuMemFree(third.buffer));
 }
 
