@@ -1,4 +1,5 @@
 /* Jobs that use UCX, which hooks functions by rewriting their first instructions. */
+#include <malloc.h>
 #include <ucm/api/ucm.h>
 #include <ucp/api/ucp.h>
 
@@ -102,9 +103,25 @@ SCENE(hooks_device_memory) {
     ucp_cleanup(context);
 }
 
+static void note_unmapping(ucm_event_type_t type, ucm_event_t *event, void *address) {
+    char *start = event->vm_unmapped.address;
+    frees += type && (size_t)((char *)address - start) < event->vm_unmapped.size;
+}
+
+/* malloc_trim calls madvise from inside the C library, so only a patch on the real one sees it. */
+static void expect_trimming_to_be_seen(void) {
+    enum { BLOCK_BYTES = 100000 };
+    char *block = malloc(BLOCK_BYTES), *above = malloc(BLOCK_BYTES);
+    OK(ucm_set_event_handler(UCM_EVENT_VM_UNMAPPED, 0, note_unmapping, block + BLOCK_BYTES / 2));
+    free(block);
+    malloc_trim(0);
+    CHECK(frees);
+    free(above);
+}
+
 SCENE(hooks_host_memory) {
     ucp_context_h context = start_ucx();
-    OK(ucm_set_event_handler(UCM_EVENT_VM_MAPPED | UCM_EVENT_VM_UNMAPPED, 0, count_event, NULL));
+    expect_trimming_to_be_seen();
     struct gpu gpu = open_gpu(0);
     hold_work(&gpu);
     work(&gpu);

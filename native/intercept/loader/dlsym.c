@@ -56,6 +56,9 @@ static void *look_up(void *handle, const char *name, const char *version, const 
     if (!found)
         return NULL;
     enum libc_function function = libc_function_named(name);
+    /* MPI libraries patch the code of this one, to see the C library's own calls of it too. */
+    if (function == LIBC_madvise)
+        return found;
     /* An interposer that APEX passes calls to is given what follows it, so none goes in a circle.
      */
     if (function != LIBC_COUNT)

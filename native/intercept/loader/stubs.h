@@ -28,12 +28,6 @@ extern char route_around[], route_before[], route_read[], route_launch[], route_
 void *call_from(word first, word second, word third, void *function, const void *via);
 #pragma GCC visibility pop
 
-/* For host/placement.c, until it calls LIBC(pthread_cond_wait) itself. */
-#if defined(APEX_PLACEMENT_H)
-#include "loader/libc.h"
-#define dlvsym(handle, name, version) libc_next(LIBC_pthread_cond_wait)
-#endif
-
 static inline bool is_any_stub(const void *address) {
     return (uintptr_t)address - (uintptr_t)stubs < (uintptr_t)stubs_end - (uintptr_t)stubs;
 }
