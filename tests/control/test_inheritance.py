@@ -90,6 +90,19 @@ def test_all_signals_from_python_without_the_script(output, start, ignored):
     assert signals_in(seen) == signals_in(output(*STATUS, **options))
 
 
+def test_a_daemon_that_ignores_its_children_passes_that_on(output, apex_script):
+    daemon = [
+        sys.executable,
+        "-c",
+        "import signal, subprocess, sys\n"
+        "signal.signal(signal.SIGCHLD, signal.SIG_IGN)\n"
+        "subprocess.run(sys.argv[1:])",
+    ]
+    seen = output(*daemon, apex_script, "run", "-q", *STATUS)
+    assert signals_in(seen) == signals_in(output(*daemon, *STATUS))
+    assert signals_in(seen) != signals_in(output(*STATUS))
+
+
 @pytest.mark.parametrize("trap", [":", "trap '' PIPE", "trap '' PIPE XFSZ"])
 @pytest.mark.parametrize("between", ["", "timeout 100"])
 def test_all_signals_from_a_shell_script(output, launcher, tmp_path, trap, between):

@@ -7,7 +7,6 @@ import binascii
 import os
 import re
 import signal
-from contextlib import suppress
 
 PREFIX = "APEX_STARTUP_"
 IGNORED, PARTS, PART = f"{PREFIX}IGNORED", f"{PREFIX}PARTS", f"{PREFIX}PART_"
@@ -25,13 +24,17 @@ def original_environment() -> dict[str, str]:
 
 
 def original_dispositions() -> dict[int, signal.Handlers]:
-    """Of the signals that Python ignores. Ask before a fork, as the parent may be consulted."""
-    handed_over = _environment_at_exec().get(IGNORED)
-    ignored = int(handed_over, 16) if handed_over else _guess_ignored_from_parent()
-    return {
+    """Those that Python or the shell changed. Ask before a fork, as the parent may be consulted."""
+    env = _environment_at_exec()
+    ignored = int(env[IGNORED], 16) if env.get(IGNORED) else _guess_ignored_from_parent()
+    original = {
         number: signal.SIG_IGN if ignored & _bit(number) else signal.SIG_DFL
         for number in IGNORED_BY_PYTHON
     }
+    # dash takes SIGCHLD over before the script's first line. A parent that ignores it passes it on.
+    if PARTS in env and _ignored_in(_parents_status()) & _bit(signal.SIGCHLD):
+        original[signal.SIGCHLD] = signal.SIG_IGN
+    return original
 
 
 def dispositions_for_apex() -> dict[str, str]:
@@ -72,13 +75,24 @@ def _parse_environment(block: bytes) -> dict[str, str]:
     return env
 
 
+def _parents_file(name: str) -> bytes:
+    try:
+        return _read(f"/proc/{os.getppid()}/{name}")
+    except OSError:
+        return b""
+
+
+def _parents_status() -> dict[bytes, bytes]:
+    return dict(re.findall(rb"^(\w+):\t(.*)", _parents_file("status"), re.MULTILINE))
+
+
+def _ignored_in(status: dict[bytes, bytes]) -> int:
+    return int(status.get(b"SigIgn", b"0"), 16)
+
+
 def _guess_ignored_from_parent() -> int:
     """For `python -m apex_gpu`, where no trace of the truth is left."""
-    parent = f"/proc/{os.getppid()}"
-    with suppress(OSError):
-        status = dict(re.findall(rb"^(\w+):\t(.*)", _read(f"{parent}/status"), re.MULTILINE))
-        # A script is named after its file, and systemd is run as `init`, so both names count.
-        program = os.path.basename(_read(f"{parent}/cmdline").partition(b"\0")[0])
-        if PASS_ON_IGNORING & {program, status.get(b"Name")}:
-            return int(status.get(b"SigIgn", b"0"), 16)
-    return 0
+    status = _parents_status()
+    # A script is named after its file, and systemd is run as `init`, so both names count.
+    program = os.path.basename(_parents_file("cmdline").partition(b"\0")[0])
+    return _ignored_in(status) if PASS_ON_IGNORING & {program, status.get(b"Name")} else 0

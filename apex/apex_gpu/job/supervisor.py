@@ -43,8 +43,8 @@ class SignalState:
             self._pending.append(received.si_signo)
 
     def restore_in_child(self) -> None:
-        restore_dispositions(self._dispositions)
         signal.signal(signal.SIGCHLD, self._on_child)
+        restore_dispositions(self._dispositions)
         for timer, setting in self._timers.items():
             signal.setitimer(timer, *setting)
         for number in self._pending:

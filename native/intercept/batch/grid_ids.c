@@ -46,7 +46,7 @@ static struct grid_id_check check_fatbin(struct image_bytes fatbin) {
     bool has_cubin = false;
     for (const char *at = NULL; (at = fatbin_next(fatbin, at, &entry));)
         has_cubin |= is_cubin_for(&entry, architecture);
-    struct grid_id_check check = {GRID_ID_MAY_BE_READ};
+    struct grid_id_check check = {.outcome = GRID_ID_MAY_BE_READ};
     for (const char *at = NULL; (at = fatbin_next(fatbin, at, &entry));) {
         if (architecture != EVERY_ARCHITECTURE &&
             (has_cubin ? !is_cubin_for(&entry, architecture) : entry.kind == FATBIN_CUBIN))
@@ -56,7 +56,7 @@ static struct grid_id_check check_fatbin(struct image_bytes fatbin) {
             check.packed = check.packed ? check.packed : at;
             check.packed_bytes = (size_t)(code + entry.size - check.packed);
         } else if (apex_may_read_grid_id(code, entry.size)) {
-            return (struct grid_id_check){GRID_ID_MAY_BE_READ};
+            return (struct grid_id_check){.outcome = GRID_ID_MAY_BE_READ};
         }
         check.outcome = GRID_ID_IS_UNUSED;
     }

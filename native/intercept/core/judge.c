@@ -1,6 +1,7 @@
 #include "core/judge.h"
 
 #include "core/call.h"
+#include "core/floats.h"
 #include "core/gate.h"
 #include "core/lock.h"
 #include "core/observers.h"
@@ -287,6 +288,9 @@ static COLD void decide(void) {
 void judge_unlock(uint64_t now) {
     bool is_due = now > deadline;
     unlock();
-    if (unlikely(is_due))
+    if (unlikely(is_due)) {
+        struct float_state floats = floats_hold();
         decide();
+        floats_restore(floats);
+    }
 }

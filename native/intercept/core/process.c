@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/call.h"
+#include "core/floats.h"
 #include "core/gate.h"
 #include "core/lock.h"
 #include "core/observers.h"
@@ -84,7 +85,7 @@ static void fault_in_code(void) {
         (void)*(const volatile char *)as_pointer(shim.base + code->p_vaddr + offset);
 }
 
-static void start(void) {
+static COLD void start(void) {
     /* Registered after the driver's own, so that it runs before. */
     pthread_atfork(before_fork, NULL, NULL);
     time_calibrate();
@@ -117,7 +118,9 @@ bool process_start(void) {
     if (__atomic_compare_exchange_n(&state, &expected, STARTING, false, __ATOMIC_RELAXED,
                                     __ATOMIC_RELAXED)) {
         driver_load();
+        struct float_state floats = floats_hold();
         start();
+        floats_restore(floats);
         __atomic_store_n(&state, RUNNING, __ATOMIC_RELEASE);
     }
     for (unsigned rounds = 0; !process_is_running();)

@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include "core/floats.h"
 #include "core/gate.h"
 #include "core/lock.h"
 #include "core/options.h"
@@ -59,6 +60,8 @@ static void wait_for_work(uint64_t head) {
 }
 
 static void *submit_for_ever(void *unused) {
+    /* For good: it has inherited the program's traps. */
+    floats_hold();
     thread_register();
     unsigned lag = options()->lag_microseconds, rounds = 0;
     struct borrowed_context borrowed = {0};

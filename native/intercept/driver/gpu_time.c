@@ -1,5 +1,6 @@
 #include "driver/gpu_time.h"
 
+#include "core/floats.h"
 #include "core/gate.h"
 #include "core/lock.h"
 #include "core/map.h"
@@ -195,7 +196,10 @@ static COLD int call_and_maybe_sample(struct entry *entry, const word *args) {
 int call_sampled(struct entry *entry, const word *args) {
     bool is_launch = entry->kind == CLASS_launch || entry->kind == CLASS_launch_ex ||
                      entry->kind == CLASS_graph_launch;
-    if (is_launch && unlikely(++pace.launches >= pace.interval))
-        return call_and_maybe_sample(entry, args);
-    return call_real(entry, args);
+    if (!is_launch || likely(++pace.launches < pace.interval))
+        return call_real(entry, args);
+    struct float_state floats = floats_hold();
+    int result = call_and_maybe_sample(entry, args);
+    floats_restore(floats);
+    return result;
 }

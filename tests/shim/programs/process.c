@@ -1,5 +1,6 @@
 /* fork, exec, exit, signals and the loader's lock. */
 #include <execinfo.h>
+#include <fenv.h>
 #include <signal.h>
 #include <sys/syscall.h>
 
@@ -153,6 +154,27 @@ SCENE(exit_from_a_signal_handler) {
     OK(timer_settime(clock, 0, &(struct itimerspec){{0, 200000}, {0, 2000000}}, NULL));
     for (;;)
         launch_empty(&gpu);
+}
+
+/* As Fortran programs do, which also list the raised flags when they stop. */
+CASE(floating_point_traps_and_flags_are_the_programs, "APEX_LAG_US=1") {
+    void *libm = open_library("libm.so.6", 0);
+    int (*enable)(int) = dlsym(libm, "feenableexcept"), (*test)(int) = dlsym(libm, "fetestexcept");
+    int (*clear)(int) = dlsym(libm, "feclearexcept");
+    OK(clear(FE_ALL_EXCEPT));
+    enable(FE_ALL_EXCEPT);
+    gpu = open_gpu(0);
+    for (int round = 0; round < 40; round++) {
+        for (int i = 0; i < 200; i++)
+            OK(step(&gpu));
+        /* This one runs on the program's thread, and is sometimes timed there. */
+        for (int i = 0; i < 200; i++)
+            OK(cuLaunchKernel(gpu.empty, 1, 1, 1, 1, 1, 1, 0, CU_STREAM_PER_THREAD, NULL, NULL));
+        usleep(3000);
+    }
+    hold_work(&gpu);
+    verify(&gpu);
+    EQUAL(test(FE_ALL_EXCEPT), 0);
 }
 
 CASE(the_thread_takes_no_signal) {
