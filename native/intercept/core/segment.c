@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -46,43 +47,36 @@ static int check_room(int file, size_t bytes) {
 
 bool segment_has_room(int file, size_t bytes) { return check_room(file, bytes) == 0; }
 
-/* A raw call, as signal handlers make it and mmap is often interposed. */
-static bool map_segment(long flags, long file) {
-    return syscall(SYS_mmap, segment, (size_t)SEGMENT_BYTES, (long)(PROT_READ | PROT_WRITE),
-                   flags | MAP_FIXED, file, 0L) != -1;
-}
-
 /* Replacing a mapping of the same size can fail only for lack of kernel memory, and then leaves
- * the old one in place. */
-static bool map_privately(void) { return map_segment(MAP_PRIVATE | MAP_ANONYMOUS, -1); }
+ * the old one in place. A raw call, as signal handlers make it and mmap is often interposed. */
+static bool map_privately(void) {
+    return syscall(SYS_mmap, segment, (size_t)SEGMENT_BYTES, (long)(PROT_READ | PROT_WRITE),
+                   (long)(MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED), -1L, 0L) != -1;
+}
 
 /* The file was cut short, so the process runs on without it. */
 static bool leave_file(const void *fault) {
     return (uintptr_t)fault - (uintptr_t)segment < SEGMENT_BYTES && map_privately();
 }
 
-/* Raw calls, as pwrite and pread could cancel the thread while it holds the lock. */
-static int move_into(long file) {
-    const long written = offsetof(struct apex_segment, names);
-    long count = syscall(SYS_pwrite64, file, segment, written, 0L);
-    if (count != written)
-        return count < 0 ? errno : ENOSPC;
-    if (map_segment(MAP_SHARED | MAP_POPULATE, file))
-        return 0;
-    int error = errno;
-    /* A file system that refuses the mapping may have removed the old one. */
-    map_privately();
-    syscall(SYS_pread64, file, segment, written, 0L);
-    return error;
-}
-
 static int map_file(int file) {
+    const size_t bytes = SEGMENT_BYTES;
     int error = posix_fallocate(file, 0, SEGMENT_BYTES);
     if (error)
         return error;
+    char *shared = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
+    if (shared == MAP_FAILED)
+        return errno;
     guard_start(leave_file);
     lock();
-    error = move_into(file);
+    memcpy(shared, segment, offsetof(struct apex_segment, names));
+    /* A raw call, as the hook of UCX before 1.15 drops the fifth argument. */
+    if (syscall(SYS_mremap, shared, bytes, bytes, (long)(MREMAP_MAYMOVE | MREMAP_FIXED), segment) ==
+        -1) {
+        error = errno;
+        munmap(shared, bytes);
+        map_privately();
+    }
     unlock();
     return error;
 }
