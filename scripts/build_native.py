@@ -18,9 +18,10 @@ SCRIPTS = Path(__file__).resolve().parent
 NATIVE = SCRIPTS.parent / "native"
 C_FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-g1", "-Wall", "-Wextra", "-fPIC", "-pthread"]
 SHIM_NAME = "libapex.so"
-# A sanitizer calls dlsym while it starts. What that reaches cannot be instrumented, nor call the
-# functions that the sanitizer intercepts.
-EARLY_SOURCES = ("loader/dlsym.c", "loader/libc.c", "loader/object.c")
+# A sanitizer calls dlsym, pthread_getattr_np and madvise while it or a thread starts. What those
+# reach cannot be instrumented, nor call the functions that the sanitizer intercepts.
+EARLY_SOURCES = ["loader/dlsym.c", "loader/libc.c", "loader/object.c"]
+EARLY_SOURCES += ["host/patches.c", "host/pin.c"]
 SHT_DYNSYM, STB_WEAK = 11, 2
 
 

@@ -147,11 +147,11 @@ SCENE(exit_from_a_signal_handler) {
     OK(pthread_sigmask(SIG_UNBLOCK, &timer, NULL));
     atexit(join_other_launcher);
     signal(SIGPROF, exit_if_outside_driver);
-    timer_t clock;
-    OK(timer_create(CLOCK_MONOTONIC,
-                    &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGPROF},
-                    &clock));
-    OK(timer_settime(clock, 0, &(struct itimerspec){{0, 200000}, {0, 2000000}}, NULL));
+    /* Raw calls, as these are in librt before glibc 2.34. */
+    int clock;
+    OK(syscall(SYS_timer_create, CLOCK_MONOTONIC,
+               &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGPROF}, &clock));
+    OK(syscall(SYS_timer_settime, clock, 0, &(struct itimerspec){{0, 200000}, {0, 2000000}}, NULL));
     for (;;)
         launch_empty(&gpu);
 }
