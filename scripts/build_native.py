@@ -21,7 +21,7 @@ SHIM_NAME = "libapex.so"
 # A sanitizer calls dlsym, pthread_getattr_np and madvise while it or a thread starts. What those
 # reach cannot be instrumented, nor call the functions that the sanitizer intercepts.
 EARLY_SOURCES = ["loader/dlsym.c", "loader/libc.c", "loader/object.c"]
-EARLY_SOURCES += ["host/patches.c", "host/pin.c"]
+EARLY_SOURCES += ["features/host/patches.c", "features/host/pin.c"]
 SHT_DYNSYM, STB_WEAK = 11, 2
 
 

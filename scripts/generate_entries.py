@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
@@ -28,10 +28,6 @@ VERSIONS = [DRIVER_VERSION, *(f"{lib}.so.{m}" for lib in LIBRARY_PREFIXES.values
 # Each processor's oldest symbol version, which stands for all that came before it.
 GLIBC_BASES = {"x86_64": "2.2.5", "aarch64": "2.17"}
 
-# How a stub reaches its class's handler; `enum route` in entry.h explains them.
-ROUTES = {"direct": "DIRECT", "read": "READ"} | dict.fromkeys(
-    ("unknown", "profiler", "blas_other", "blas_untrack", "blas_logger", "blas_unknown"), "BEFORE"
-)
 ABI_SUFFIX = re.compile(r"(_v\d+)?(_pt(ds|sz))?$")
 # x86-64 passes an IPC handle on the stack. Arm passes its address, and ignores the extra words.
 IPC_HANDLE_WORDS = 8
@@ -72,12 +68,30 @@ def without_comments(name: str) -> str:
     return re.sub(r"#.*", "", (NATIVE / "intercept" / name).read_text())
 
 
+def read_classes() -> dict[str, tuple[str, str]]:
+    """Each class's handler, and its traits as a C expression."""
+    found = re.findall(r"\[(\w+)=?(\w*):?([\w,]*)\]", without_comments("functions.txt"))
+    return {
+        name: (handler or name, "|".join(f"TRAIT_{t.upper()}" for t in traits.split(",") if t))
+        for name, handler, traits in found
+    }
+
+
+def used_driver_functions() -> list[str]:
+    sources = (path.read_text() for path in (NATIVE / "intercept").rglob("*.[ch]"))
+    return sorted({name for text in sources for name in re.findall(r"driver\.(cu\w+)", text)})
+
+
+def macro(name: str, items: Iterable[str]) -> str:
+    return f"#define {name}(X) {' '.join(f'X({item})' for item in items)}\n"
+
+
 def read_table() -> dict[str, Function]:
     table: dict[str, Function] = {}
     kind = ""
     for word in without_comments("functions.txt").split():
         if word.startswith("["):
-            kind = word.strip("[]")
+            kind = re.split("[=:]", word.strip("[]"))[0]
             continue
         pattern, _, signature = word.partition("=")
         for name in expand_braces(pattern):
@@ -178,9 +192,10 @@ def gnu_hash(name: str) -> int:
 
 
 def c_rows(functions: list[Function]) -> str:
+    classes = read_classes()
     return "".join(
-        f'{{"{f.name}", "{f.signature}", {f.since}, CLASS_{f.kind}, {f.library}, '
-        f"{f.arity}, {f.words}, {f.stream}, {int(f.per_thread)}, "
+        f'{{"{f.name}", "{f.signature}", {f.since}, CLASS_{f.kind}, {classes[f.kind][1] or 0}, '
+        f"{f.library}, {f.arity}, {f.words}, {f.stream}, {int(f.per_thread)}, "
         f'"{f.addresses}"}},\n'
         for f in functions
     )
@@ -190,17 +205,19 @@ def generate(header: Path, output: Path) -> None:
     table = read_table()
     exports, procs = driver_functions(table, declarations(header))
     exports = sorted([*exports, *library_functions(table)])
-    kinds = dict.fromkeys(function.kind for function in table.values())
-    classes = " ".join(f"X({kind}, ROUTE_{ROUTES.get(kind, 'AROUND')})" for kind in kinds)
+    handlers = {kind: handler for kind, (handler, _) in read_classes().items()}
     versions = ", ".join(f'"{version}"' for version in VERSIONS)
     base = GLIBC_BASES[target_processor()]
     libc = list(libc_functions(base))
     nodes = dict.fromkeys([*VERSIONS, *(version for *_, own in libc for version in own)])
     files = {
         "table.h": f"#define EXPORT_COUNT {len(exports)}\n"
-        f"#define LIBRARY_VERSIONS {versions}\n#define EACH_CLASS(X) {classes}\n"
+        f"#define LIBRARY_VERSIONS {versions}\n"
         f'#define UNVERSIONED "{DRIVER_VERSION}"\n#define GLIBC_BASE_VERSION "GLIBC_{base}"\n'
-        f"#define EACH_LIBC_FUNCTION(X) {' '.join(f'X({name})' for name, *_ in libc)}\n",
+        + macro("EACH_CLASS", map(", ".join, handlers.items()))
+        + macro("EACH_HANDLER", dict.fromkeys(handlers.values()))
+        + macro("EACH_USED_FUNCTION", used_driver_functions())
+        + macro("EACH_LIBC_FUNCTION", (name for name, *_ in libc)),
         "hashes.inc": "".join(f"{gnu_hash(f.name)}U,\n" for f in exports),
         "exports.inc": c_rows(exports),
         "procs.inc": c_rows(sorted(procs)),

@@ -1,10 +1,14 @@
+#include <stdbool.h>
+
 #include "shared.h"
 
-static const char *const feature_names[APEX_FEATURE_COUNT] = {
-    [APEX_SUBMIT] = "submit",     [APEX_BLAS] = "blas",     [APEX_BATCH] = "batch",
-    [APEX_HOST] = "host",         [APEX_MALLOC] = "malloc", [APEX_POOL] = "pool",
-    [APEX_COMPRESS] = "compress", [APEX_L2] = "l2",         [APEX_SPILL] = "spill",
-    [APEX_REORDER] = "reorder",
+static const struct {
+    const char *name;
+    int is_default;
+} features[APEX_FEATURE_COUNT] = {
+#define FEATURE(number, name, is_default, ...) [number] = {name, is_default},
+#include "../intercept/features.inc"
+#undef FEATURE
 };
 
 static const struct {
@@ -57,7 +61,7 @@ static const struct {
 };
 
 const char *apex_feature_name(unsigned feature) {
-    return feature < APEX_FEATURE_COUNT ? feature_names[feature] : NULL;
+    return feature < APEX_FEATURE_COUNT ? features[feature].name : NULL;
 }
 
 const char *apex_reason_name(unsigned reason) {
@@ -69,8 +73,10 @@ const char *apex_reason_text(unsigned reason) {
 }
 
 unsigned apex_default_features(void) {
-    return 1U << APEX_SUBMIT | 1U << APEX_BLAS | 1U << APEX_BATCH | 1U << APEX_HOST |
-           1U << APEX_POOL;
+    unsigned bits = 0;
+    for (unsigned i = 0; i < APEX_FEATURE_COUNT; i++)
+        bits |= (unsigned)features[i].is_default << i;
+    return bits;
 }
 
 const char *const *apex_rank_variables(void) {

@@ -10,7 +10,8 @@ import generate_entries
 
 TABLE = generate_entries.read_table()
 CUDA = build_native.header_folder("cuda.h")
-BLAS_SOURCES = build_native.NATIVE / "intercept" / "blas"
+FEATURES = build_native.NATIVE / "intercept" / "features"
+BLAS_SOURCES = [*(FEATURES / "blas").iterdir(), FEATURES / "reorder" / "operands.c"]
 BLAS_HEADERS = "cublas_api.h", "cublasLt.h", "cublasXt.h"
 
 
@@ -126,7 +127,7 @@ def test_blas_constants_are_the_headers(blas_folder):
         "COMPUTE_": "CUBLAS_",
         "MATMUL_(?=SCALE_TYPE|POINTER_MODE)": "CUBLASLT_MATMUL_DESC_",
     }
-    source = "".join(path.read_text() for path in BLAS_SOURCES.iterdir())
+    source = "".join(path.read_text() for path in BLAS_SOURCES)
     conditions = [
         f"{prefix}{name.removeprefix('MATMUL_')} == {value}"
         for start, prefix in prefixes.items()

@@ -1,8 +1,8 @@
 /* What each exported symbol would have resolved to without APEX. */
-#ifndef APEX_BINDING_H
-#define APEX_BINDING_H
+#pragma once
 
 #include "loader/object.h"
+#include "loader/stubs.h"
 #include "table.h"
 
 /* The other indices are those of the function table. */
@@ -28,5 +28,3 @@ struct binding binding_for_call(size_t index);
 void bindings_offer(const struct object *object);
 /* Drops those into an unloaded object, and returns whether there were any. */
 bool bindings_forget(struct span unloaded);
-
-#endif

@@ -5,17 +5,19 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "core/gate.h"
 #include "loader/binding.h"
 #include "loader/dlsym.h"
 #include "loader/entry.h"
 #include "loader/libc.h"
 
-static void blame(enum apex_feature feature, const struct object *object, const char *cause) {
+/* Whose calls an import lets an object make, the worst first. */
+enum reach { DRIVER, LIBRARY, NEITHER };
+
+static void report_bypass(enum reach reach, const struct object *object, const char *cause) {
     char detail[sizeof((struct apex_feature_state *)0)->detail];
     const char *name = *object->path ? basename(object->path) : "the program";
     (void)snprintf(detail, sizeof detail, "%.60s: %.60s", name, cause);
-    step_aside(feature, APEX_BYPASSED, detail);
+    features_note_bypass(reach == LIBRARY, detail);
 }
 
 static bool starts_with(const char *text, const char *prefix) {
@@ -33,32 +35,31 @@ static bool is_private_look_up(const struct object *object, const char *name) {
            !object_defines_version(object, "GLIBC_PRIVATE");
 }
 
-/* Returns the feature that depends on seeing this import, or APEX_FEATURE_COUNT. */
-static enum apex_feature check_import(const struct object *object, const ElfW(Sym) * symbol) {
+static enum reach check_import(const struct object *object, const ElfW(Sym) * symbol) {
     char *name = (char *)object->strings + symbol->st_name;
     if (is_same_name(name, "dlsym") || is_same_name(name, "dlvsym")) {
         struct object shim = object_of(object_shim_map());
         const char *version = object_symbol_version(object, symbol);
         if (version && !object_defines_version(&shim, version))
-            blame(APEX_SUBMIT, object, name);
-        return APEX_SUBMIT;
+            report_bypass(DRIVER, object, name);
+        return DRIVER;
     }
     if (is_private_look_up(object, name))
-        blame(APEX_SUBMIT, object, name);
+        report_bypass(DRIVER, object, name);
     if (!starts_with(name, "cu"))
-        return APEX_FEATURE_COUNT;
+        return NEITHER;
     const struct function *row = function_named(name);
     bool is_profiler = row && row->kind == CLASS_profiler;
     bool is_blas = starts_with(name, "cublas") && !object_is_named(object, "libcublas");
     if (!is_profiler && !is_blas && !isupper((unsigned char)name[2]))
-        return APEX_FEATURE_COUNT;
-    enum apex_feature feature = is_blas ? APEX_BLAS : APEX_SUBMIT;
+        return NEITHER;
+    enum reach reach = is_blas ? LIBRARY : DRIVER;
     if (function_exported(name, object_symbol_version(object, symbol)))
-        return feature;
+        return reach;
     if (is_profiler ||
         (is_blas ? objects_visit(blas_defines, name) : !!binding_driver_symbol(name)))
-        blame(feature, object, name);
-    return APEX_FEATURE_COUNT;
+        report_bypass(reach, object, name);
+    return NEITHER;
 }
 
 /* It answers look-ups itself, and has the real dlsym. */
@@ -84,22 +85,22 @@ static bool uses_private_tables(const struct object *object) {
 
 static void check_object(const struct object *object) {
     if (uses_private_tables(object))
-        blame(APEX_SUBMIT, object, "has its own way into the driver");
+        report_bypass(DRIVER, object, "has its own way into the driver");
     if (!object->segment_count)
-        blame(APEX_SUBMIT, object, "loaded by an unknown loader");
+        report_bypass(DRIVER, object, "loaded by an unknown loader");
     if (!object->symbols || object_is_shim(object) || object_is_driver(object) ||
         object_is_named(object, "libnvidia-"))
         return;
     if (is_interposer(object))
-        blame(APEX_SUBMIT, object, "another interposer");
+        report_bypass(DRIVER, object, "another interposer");
     if (object_function(object, "__gmon_start__"))
-        blame(APEX_SUBMIT, object, "built for gprof, so new libraries go unseen");
-    enum apex_feature at_stake = APEX_FEATURE_COUNT;
+        report_bypass(DRIVER, object, "built for gprof, so new libraries go unseen");
+    enum reach at_stake = NEITHER;
     for (size_t i = 1, limit = object_import_limit(object); i < limit; i++)
         if (object->symbols[i].st_shndx == SHN_UNDEF)
             at_stake = smaller(at_stake, check_import(object, &object->symbols[i]));
-    if (at_stake != APEX_FEATURE_COUNT && prefers_own_libraries(object))
-        blame(at_stake, object, "loaded with RTLD_DEEPBIND");
+    if (at_stake != NEITHER && prefers_own_libraries(object))
+        report_bypass(at_stake, object, "loaded with RTLD_DEEPBIND");
 }
 
 void bypass_check(const struct link_map *first) {
@@ -116,7 +117,7 @@ static void check_namespace(void *member) {
     for (map = map == objects_first() ? NULL : map; map; map = map->l_next) {
         struct object object = object_of(map);
         if (object_is_driver(&object))
-            blame(APEX_SUBMIT, &object, "loaded with dlmopen");
+            report_bypass(DRIVER, &object, "loaded with dlmopen");
     }
 }
 

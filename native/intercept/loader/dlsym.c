@@ -10,11 +10,11 @@
 
 static const void *way_back_through(const struct object *object) {
     for (size_t i = 0; i < object->segment_count; i++) {
-        const ElfW(Phdr) *segment = &object->segments[i];
-        if (segment->p_type != PT_LOAD || (segment->p_flags & (PF_R | PF_X)) != (PF_R | PF_X))
+        const ElfW(Phdr) *header = &object->segments[i];
+        if (header->p_type != PT_LOAD || (header->p_flags & (PF_R | PF_X)) != (PF_R | PF_X))
             continue;
         const void *found =
-            find_way_back(as_pointer(object->base + segment->p_vaddr), segment->p_filesz);
+            find_way_back(as_pointer(object->base + header->p_vaddr), header->p_filesz);
         if (found)
             return found;
     }

@@ -1,6 +1,5 @@
 /* dlsym and dlvsym, whose answers depend on which object calls them. */
-#ifndef APEX_DLSYM_H
-#define APEX_DLSYM_H
+#pragma once
 
 #include "loader/object.h"
 
@@ -8,5 +7,3 @@
 void *call_as(const struct object *caller, void *function, word first, word second, word third);
 /* The real dlsym, or with a version the real dlvsym, called likewise. */
 void *dlsym_as(const struct object *caller, void *handle, const char *name, const char *version);
-
-#endif

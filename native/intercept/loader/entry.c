@@ -2,12 +2,9 @@
 
 #include <string.h>
 
-#include "core/gate.h"
-#include "core/lock.h"
-#include "core/options.h"
-#include "l2/l2.h"
+#include "base/lock.h"
 #include "loader/binding.h"
-#include "reorder/reorder.h"
+#include "record/trace.h"
 
 _Static_assert(sizeof(struct entry) == ENTRY_BYTES, "stubs.S indexes entries");
 _Static_assert(offsetof(struct entry, target) == ENTRY_TARGET, "stubs.S reads it");
@@ -23,25 +20,18 @@ static const struct function procs[] = {
 };
 static const char *const versions[] = {LIBRARY_VERSIONS};
 
-static const struct {
-    handler *handle;
-    enum route route;
-} classes[] = {
-#define CLASS_ROW(name, route) {on_##name, route},
-    EACH_CLASS(CLASS_ROW)
-#undef CLASS_ROW
-};
-
 const struct function unknown_driver_function = {.name =
                                                      "a driver function that APEX does not know",
                                                  .kind = CLASS_unknown,
+                                                 .traits = TRAIT_BEFORE,
                                                  .stream = NO_STREAM};
 const struct function unknown_blas_function = {.name = "a cuBLAS function that APEX does not know",
                                                .kind = CLASS_blas_unknown,
+                                               .traits = TRAIT_BEFORE | TRAIT_DIRECT,
                                                .library = LIBRARY_DRIVER + 1,
                                                .stream = NO_STREAM};
 
-USED_BY_STUBS struct entry entries[EXPORT_COUNT + SPARE_ENTRIES];
+USED_BY_STUBS struct entry entries[ENTRY_COUNT];
 static size_t entry_count = EXPORT_COUNT;
 static bool has_filled;
 static struct spinlock entries_lock;
@@ -88,101 +78,22 @@ const struct function *function_requested(const char *name, int version, bool pe
     return newest;
 }
 
-/* These leave no record, so only the queue needs to see them. */
-static bool serves_only_queue(enum function_class kind) {
-    switch (kind) {
-    case CLASS_read:
-    case CLASS_attribute_get:
-    case CLASS_attribute_set:
-    case CLASS_occupancy:
-    case CLASS_event_create:
-    case CLASS_event_destroy:
-    case CLASS_event_elapsed:
-    case CLASS_event_query:
-    case CLASS_event_record:
-    case CLASS_event_wait:
-    case CLASS_stream_query:
-    case CLASS_image_look_up:
-        return true;
-    default:
-        return false;
-    }
-}
-
-static enum route route_of(const struct function *function) {
-    bool serves_blas = function->kind == CLASS_primary_state ||
-                       (function->library != LIBRARY_DRIVER && function->kind != CLASS_profiler);
-    if (serves_blas && !(feature_is_wanted(APEX_BLAS) && feature_is_wanted(APEX_SUBMIT)))
-        return ROUTE_DIRECT;
-    if (options()->observe && serves_only_queue(function->kind))
-        return ROUTE_DIRECT;
-    enum route route = classes[function->kind].route;
-    return route == ROUTE_READ && reorder_hook(function) ? ROUTE_AROUND : route;
-}
-
-int handle_by_class(struct entry *entry, word *args) {
-    return classes[entry->kind].handle(entry, args);
-}
-
-static bool may_start_work(enum function_class kind) {
-    switch (kind) {
-    case CLASS_plain_alloc:
-    case CLASS_alloc_pitch:
-    case CLASS_plain_free:
-    case CLASS_memory_info:
-    case CLASS_pointer_query:
-    case CLASS_context_sync:
-    case CLASS_stream_sync:
-    case CLASS_event_sync:
-    case CLASS_stream_query:
-    case CLASS_event_query:
-    case CLASS_event_elapsed:
-    case CLASS_get_device:
-    case CLASS_primary_state:
-    case CLASS_image_look_up:
-    case CLASS_log_position:
-        return false;
-    default:
-        return true;
-    }
-}
-
-/* A free looks its address up anyway. */
-static bool is_screened(const struct function *function) {
-    return l2_observes(function->kind) ||
-           (*function->addresses && function->kind != CLASS_plain_free &&
-            function->kind != CLASS_free);
-}
-
-/* The most frequent calls try a shorter way first. */
-static void *route_around_for(enum function_class kind) {
-    if (kind == CLASS_get_device || kind == CLASS_primary_state)
-        return route_query;
-    return kind == CLASS_launch ? route_launch : route_around;
-}
-
 /* Needs entries_lock. */
 static void fill(struct entry *entry, const struct function *function, void *real, bool per_thread,
-                 enum route route) {
+                 void *route) {
     if (entry->target)
         return;
     POKE(has_filled, true);
     entry->real = real;
     entry->words = function->words;
-    handler *hook = reorder_hook(function);
-    entry->handle = hook ? hook : classes[function->kind].handle;
     entry->function = function;
     entry->kind = function->kind;
     entry->per_thread = per_thread;
     entry->is_library = function->library != LIBRARY_DRIVER;
-    entry->may_start_work = may_start_work(function->kind);
-    entry->is_screened = is_screened(function);
-    void *targets[] = {[ROUTE_DIRECT] = real,
-                       [ROUTE_READ] = route_read,
-                       [ROUTE_BEFORE] = route_before,
-                       [ROUTE_AROUND] = route_around_for(entry->kind)};
+    entry->may_start_work = !(function->traits & TRAIT_IDLE);
+    entry->handle = handler_for(entry);
     /* A stub that sees the target sees the fields above. */
-    __atomic_store_n(&entry->target, targets[route], __ATOMIC_RELEASE);
+    __atomic_store_n(&entry->target, route ? route : real, __ATOMIC_RELEASE);
 }
 
 static int not_initialised(void) { return CUDA_ERROR_NOT_INITIALIZED; }
@@ -190,13 +101,13 @@ static int not_found(void) { return CUDA_ERROR_NOT_FOUND; }
 
 /* The first call through an exported symbol. Returns where to jump. */
 USED_BY_STUBS void *entry_resolve(struct entry *entry) {
-    size_t index = (size_t)(entry - entries);
+    size_t index = entry_index(entry);
     struct binding binding = index < EXPORT_COUNT ? binding_for_call(index) : (struct binding){0};
     if (!binding.address)
         return binding_driver() ? (void *)not_found : (void *)not_initialised;
     const struct function *function = &exports[index];
     /* Another interposer comes first. APEX sees the call when that passes it on. */
-    enum route route = binding.is_genuine ? route_of(function) : ROUTE_DIRECT;
+    void *route = binding.is_genuine ? route_for(function) : NULL;
     spin_lock(&entries_lock);
     fill(entry, function, binding.address, function->per_thread, route);
     spin_unlock(&entries_lock);
@@ -232,13 +143,11 @@ static struct entry *spare_entry(const struct function *function, void *real, bo
     return unused || entry_count == COUNT_OF(entries) ? unused : &entries[entry_count++];
 }
 
-static char *stub_of(const struct entry *entry) { return stubs + (entry - entries) * STUB_BYTES; }
-
-void *entry_address(const struct entry *entry) { return stub_of(entry) + PATCHABLE_BYTES; }
+size_t entry_index(const struct entry *entry) { return (size_t)(entry - entries); }
 
 void *entry_stub(const struct function *function, void *real, bool per_thread) {
-    enum route route = route_of(function);
-    if (route == ROUTE_DIRECT)
+    void *route = route_for(function);
+    if (!route)
         return real;
     spin_lock(&entries_lock);
     struct entry *entry = exported_entry(function, real);
@@ -252,8 +161,8 @@ void *entry_stub(const struct function *function, void *real, bool per_thread) {
         fill(entry, function, real, per_thread, route);
     spin_unlock(&entries_lock);
     if (entry)
-        return stub_of(entry);
-    step_aside(APEX_SUBMIT, APEX_BYPASSED, "more functions were looked up than APEX has stubs");
+        return stubs + entry_index(entry) * STUB_BYTES;
+    features_note_bypass(false, "more functions were looked up than APEX has stubs");
     return real;
 }
 
@@ -290,4 +199,10 @@ int call_real(const struct entry *entry, const word *args) {
         return ((int (*)(SIX_WORDS, SIX_WORDS))entry->real)(SIX(args), SIX(args + 6));
     return ((int (*)(SIX_WORDS, SIX_WORDS, SIX_WORDS, SIX_WORDS))entry->real)(
         SIX(args), SIX(args + 6), SIX(args + 12), SIX(args + 18));
+}
+
+uint32_t entry_subject(struct entry *entry) {
+    if (unlikely(!entry->subject))
+        POKE(entry->subject, trace_name(entry->function->name));
+    return entry->subject;
 }

@@ -1,25 +1,29 @@
 /* The function table, and the entries that tie its rows to real functions. */
-#ifndef APEX_ENTRY_H
-#define APEX_ENTRY_H
+#pragma once
 
-#include "base.h"
+#include "base/hooks.h"
 #include "loader/object.h"
 #include "loader/stubs.h"
 
-enum route {
-    ROUTE_DIRECT, /* jumps to the real function */
-    ROUTE_READ,   /* the same, until a queued operation fails */
-    ROUTE_BEFORE, /* the handler sees the register arguments, then the stub jumps on */
-    ROUTE_AROUND, /* the handler sees every argument and makes the call, if any */
+/* Of a class. functions.txt explains them. */
+enum trait {
+    TRAIT_DIRECT = 1,
+    TRAIT_READ = 2,
+    TRAIT_BEFORE = 4,
+    TRAIT_QUERY = 8,
+    TRAIT_IDLE = 16,
+    TRAIT_UNRECORDED = 32,
+    TRAIT_REPEATABLE = 64,
 };
 
 enum function_class {
-#define CLASS_NAME(name, route) CLASS_##name,
+#define CLASS_NAME(name, handler) CLASS_##name,
     EACH_CLASS(CLASS_NAME)
 #undef CLASS_NAME
+        CLASS_COUNT
 };
 
-enum { LIBRARY_DRIVER = 0, NO_STREAM = -1 };
+enum { LIBRARY_DRIVER = 0, NO_STREAM = -1, ENTRY_COUNT = EXPORT_COUNT + SPARE_ENTRIES };
 
 /* A row of functions.txt. Holds no pointers, so that loading the shim relocates nothing. */
 struct function {
@@ -27,6 +31,7 @@ struct function {
     char signature[MAX_WORDS + 2];
     uint16_t since;
     uint8_t kind;    /* enum function_class */
+    uint8_t traits;  /* bits of enum trait */
     uint8_t library; /* index into LIBRARY_VERSIONS */
     uint8_t arity;
     uint8_t words;
@@ -34,9 +39,6 @@ struct function {
     bool per_thread;
     char addresses[8]; /* a letter an argument; see generate_entries.py */
 };
-
-struct entry;
-typedef int handler(struct entry *entry, word *args);
 
 struct entry {
     void *target; /* where the stub jumps; NULL until resolved */
@@ -49,12 +51,13 @@ struct entry {
     bool per_thread;
     bool is_library;
     bool may_start_work;
-    bool is_screened; /* the pool or `l2` looks at its arguments first */
 } __attribute__((aligned(ENTRY_BYTES)));
 
-#define CLASS_HANDLER(name, route) handler on_##name;
-EACH_CLASS(CLASS_HANDLER)
-#undef CLASS_HANDLER
+/* The loader asks these two of calls/handlers.c. */
+
+/* Where the function's stub is to jump, or NULL if APEX need not see its calls. */
+void *route_for(const struct function *function);
+handler *handler_for(const struct entry *entry);
 
 const struct function *function_at(size_t index);
 /* The symbol version that it is exported under. The driver's is NULL. */
@@ -69,15 +72,12 @@ extern const struct function unknown_driver_function, unknown_blas_function;
 
 /* A stub that stands for `real`, or `real` itself when it needs none. */
 void *entry_stub(const struct function *function, void *real, bool per_thread);
-/* For APEX's own calls of a stub: past the part that another library may have patched. */
-void *entry_address(const struct entry *entry);
+size_t entry_index(const struct entry *entry);
+/* Its name in the segment. Needs the lock. */
+uint32_t entry_subject(struct entry *entry);
 /* The function that a stub stands for, or NULL. */
 void *entry_real_of(const void *stub);
 void entries_forget(struct span unloaded);
 void entries_after_fork(void);
 
-/* For a hook that stands in front of a class's handler. */
-handler handle_by_class;
 int call_real(const struct entry *entry, const word *args);
-
-#endif

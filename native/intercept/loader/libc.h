@@ -1,8 +1,7 @@
 /* The C library's functions that APEX stands in for, which libc.txt lists. */
-#ifndef APEX_LIBC_H
-#define APEX_LIBC_H
+#pragma once
 
-#include "base.h"
+#include "base/base.h"
 #include "table.h"
 
 enum libc_function {
@@ -24,5 +23,3 @@ void *libc_stub(enum libc_function function);
 
 /* Under any other, nothing binds to the shim's exports, and its constructors must do nothing. */
 bool libc_is_glibc(void);
-
-#endif

@@ -27,10 +27,10 @@ static const void *to_keep[MAX_KEPT];
 static void remember(const struct link_map *map, const struct object *object) {
     uintptr_t start = UINTPTR_MAX, end = 0;
     for (size_t i = 0; i < object->segment_count; i++) {
-        const ElfW(Phdr) *segment = &object->segments[i];
-        if (segment->p_type == PT_LOAD) {
-            start = smaller(start, segment->p_vaddr);
-            end = larger(end, segment->p_vaddr + segment->p_memsz);
+        const ElfW(Phdr) *header = &object->segments[i];
+        if (header->p_type == PT_LOAD) {
+            start = smaller(start, header->p_vaddr);
+            end = larger(end, header->p_vaddr + header->p_memsz);
         }
     }
     if (known_count < MAX_OBJECTS)
@@ -66,7 +66,7 @@ static const struct link_map *forget_unloaded(void) {
 }
 
 static void add_new_objects(void) {
-    const struct object *driver = binding_driver();
+    const struct object *libcuda = binding_driver();
     const struct link_map *first_new = forget_unloaded();
     for (const struct link_map *map = first_new; map; map = map->l_next) {
         struct object object = object_of(map);
@@ -75,7 +75,7 @@ static void add_new_objects(void) {
     }
     /* Until there is a driver, nothing can get past APEX to it. */
     if (binding_driver())
-        bypass_check(driver ? first_new : objects_first());
+        bypass_check(libcuda ? first_new : objects_first());
     POKE(loading_has_driver, binding_driver() != NULL);
 }
 

@@ -1,9 +1,8 @@
 /* Follows libraries as they come and go. The work is done inside the program's own calls to the
  * loader, so that its CUDA calls need not wait for the loader's lock. */
-#ifndef APEX_LOADING_H
-#define APEX_LOADING_H
+#pragma once
 
-#include "base.h"
+#include "base/base.h"
 
 extern bool loading_has_driver;
 
@@ -11,5 +10,3 @@ extern bool loading_has_driver;
 void loading_update(void);
 /* From now on dlclose leaves the library with that address loaded. Takes no lock. */
 void loading_keep(const void *address);
-
-#endif

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 
-#include "core/gate.h"
 #include "loader/binding.h"
 #include "loader/entry.h"
 #include "loader/libc.h"
@@ -10,7 +9,7 @@
 static const struct function *row_for(const struct object *owner, const char *name) {
     if (object_is_driver(owner)) {
         if (!binding_driver() || binding_driver()->base != owner->base) {
-            step_aside(APEX_SUBMIT, APEX_BYPASSED, owner->path);
+            features_note_bypass(false, owner->path);
             return NULL;
         }
         const struct function *row = function_exported(name, NULL);

@@ -6,6 +6,7 @@
 #include <sys/auxv.h>
 
 #include "loader/libc.h"
+#include "loader/stubs.h"
 
 enum { VERSION_INDEX_MASK = 0x7fff, MAX_LINK_MAP_WORDS = 128 };
 
@@ -191,10 +192,10 @@ bool object_at(const void *address, struct object *found) {
 
 const ElfW(Phdr) * object_segment_at(const struct object *object, const void *address) {
     for (size_t i = 0; i < object->segment_count; i++) {
-        const ElfW(Phdr) *segment = &object->segments[i];
-        if (segment->p_type == PT_LOAD &&
-            (uintptr_t)address - object->base - segment->p_vaddr < segment->p_memsz)
-            return segment;
+        const ElfW(Phdr) *header = &object->segments[i];
+        if (header->p_type == PT_LOAD &&
+            (uintptr_t)address - object->base - header->p_vaddr < header->p_memsz)
+            return header;
     }
     return NULL;
 }

@@ -3,12 +3,11 @@
  * Never use dl_iterate_phdr. Its lock is held around the program's callbacks, which may wait for
  * anything, and a fork can leave it locked. The loader's lock, which dlsym takes, has neither
  * fault. */
-#ifndef APEX_OBJECT_H
-#define APEX_OBJECT_H
+#pragma once
 
 #include <link.h>
 
-#include "base.h"
+#include "base/base.h"
 
 struct object {
     const char *path; /* empty for the program itself */
@@ -76,5 +75,3 @@ static inline bool is_same_name(const char *a, const char *b) {
             return true;
     return false;
 }
-
-#endif

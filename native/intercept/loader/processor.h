@@ -1,6 +1,5 @@
 /* Chooses the folder that holds all that depends on the processor's calling convention. */
-#ifndef APEX_PROCESSOR_H
-#define APEX_PROCESSOR_H
+#pragma once
 
 #if defined(__x86_64__)
 #include "loader/x86_64/abi.h"
@@ -10,6 +9,4 @@
 #define PROCESSOR_ROUTES "loader/aarch64/routes.inc"
 #else
 #error "the shim has stubs for x86-64 and aarch64 only"
-#endif
-
 #endif

@@ -11,10 +11,10 @@ static void overwrite(const struct object *object, void **slot, void *value) {
     uintptr_t page_bytes = (uintptr_t)getpagesize(), page = (uintptr_t)slot & ~(page_bytes - 1);
     bool is_protected = false;
     for (size_t i = 0; i < object->segment_count; i++) {
-        const ElfW(Phdr) *segment = &object->segments[i];
-        uintptr_t start = object->base + segment->p_vaddr;
-        is_protected |= segment->p_type == PT_GNU_RELRO && page + page_bytes > start &&
-                        page + page_bytes <= start + segment->p_memsz;
+        const ElfW(Phdr) *header = &object->segments[i];
+        uintptr_t start = object->base + header->p_vaddr;
+        is_protected |= header->p_type == PT_GNU_RELRO && page + page_bytes > start &&
+                        page + page_bytes <= start + header->p_memsz;
     }
     if (mprotect(as_pointer(page), page_bytes, PROT_READ | PROT_WRITE) != 0)
         return;

@@ -1,6 +1,5 @@
 /* What stubs.S and the C code agree on. */
-#ifndef APEX_STUBS_H
-#define APEX_STUBS_H
+#pragma once
 
 #include "loader/processor.h"
 #include "table.h"
@@ -20,17 +19,15 @@
 #define TORCH_MEMORY_REPORT "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 
 #ifndef __ASSEMBLER__
-#include "base.h"
+#include "base/base.h"
 
 #pragma GCC visibility push(hidden)
 extern char stubs[], libc_stubs[], stubs_end[];
-extern char route_around[], route_before[], route_read[], route_launch[], route_query[];
+extern char route_around[], route_before[], route_read[], route_query[];
 void *call_from(word first, word second, word third, void *function, const void *via);
 #pragma GCC visibility pop
 
 static inline bool is_any_stub(const void *address) {
     return (uintptr_t)address - (uintptr_t)stubs < (uintptr_t)stubs_end - (uintptr_t)stubs;
 }
-#endif
-
 #endif

@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/lock.h"
-#include "core/mail.h"
-#include "core/segment.h"
+#include "base/lock.h"
+#include "record/mail.h"
+#include "record/segment.h"
 #include "input.h"
 
 enum { EXACT, SAFE, UNSAFE, UNDELIVERED, MALFORMED_WORK };

@@ -1,5 +1,4 @@
-#ifndef APEX_AARCH64_ABI_H
-#define APEX_AARCH64_ABI_H
+#pragma once
 
 /* The most that UCX overwrites and relocates. */
 #define PATCHABLE_BYTES 16
@@ -29,6 +28,4 @@ static inline const void *find_way_back(const void *code, size_t bytes) {
     }
     return NULL;
 }
-#endif
-
 #endif

@@ -87,16 +87,6 @@ function route_read
     br x16
 end route_read
 
-function route_launch
-    adrp x16, :gottprel:self
-    ldr x16, [x16, :gottprel_lo12:self]
-    mrs x9, tpidr_el0
-    ldr x16, [x9, x16]
-    cmp x16, x17
-    b.ne route_around
-    b launch_lightly
-end route_launch
-
 function route_query
     mov x3, x17
     b dispatch_query

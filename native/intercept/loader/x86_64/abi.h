@@ -1,5 +1,4 @@
-#ifndef APEX_X86_64_ABI_H
-#define APEX_X86_64_ABI_H
+#pragma once
 
 /* The most that UCX overwrites. */
 #define PATCHABLE_BYTES 12
@@ -15,6 +14,4 @@ static inline const void *find_way_back(const void *code, size_t bytes) {
             return at;
     return NULL;
 }
-#endif
-
 #endif

@@ -74,13 +74,6 @@ function route_read
     jmp *ENTRY_REAL(%r11)
 end route_read
 
-function route_launch
-    mov self@gottpoff(%rip), %r10
-    cmp %r11, %fs:(%r10)
-    jne route_around
-    jmp launch_lightly
-end route_launch
-
 function route_query
     mov %r11, %rcx
     jmp dispatch_query

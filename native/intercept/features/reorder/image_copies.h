@@ -1,0 +1,8 @@
+/* A module's image, kept until the scheduler needs it. */
+#pragma once
+
+#include "state/images.h"
+
+struct note *image_copy_make(struct image_bytes image);
+/* Needs `images_lock`. Sends it to the scheduler, once. Returns the letter's number, or 0. */
+uint32_t image_copy_letter(struct origin *image);
