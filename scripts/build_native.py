@@ -89,7 +89,8 @@ def build_shim(output: Path, flags: Sequence[str]) -> None:
         names = ("folder", "grid_id", "hazards", "letters", "pool_policy", "vocabulary")
         shared = [NATIVE / "shared" / f"{name}.c" for name in names]
         sources = [*sorted(source.rglob("*.[cS]")), *shared]
-        own = [f"-I{source}", f"-I{generated}"]
+        # Any other model of thread-local storage would call the loader on the launch path.
+        own = [f"-I{source}", f"-I{generated}", "-ftls-model=initial-exec"]
         # On Arm the canary is in glibc's loader, which the shim must not need by name.
         own += ["-fno-stack-protector"] if target_processor() == "aarch64" else []
         for early in [source / name for name in EARLY_SOURCES] if flags else []:

@@ -9,6 +9,7 @@ from cffi import FFI
 SHARED = Path("native", "shared")
 # cdef takes declarations and integer constants, and no other directive.
 OTHER_DIRECTIVES = re.compile(r"^#(?!define \w+ \w).*$", re.MULTILINE)
+FEATURES = re.findall(r"^FEATURE\((\w+,)", (SHARED / "features.inc").read_text(), re.MULTILINE)
 INOTIFY = """
 static const int IN_ATTRIB, IN_CLOSE_WRITE, IN_CREATE, IN_DELETE, IN_MOVE;
 int inotify_init1(int flags);
@@ -17,13 +18,14 @@ int inotify_add_watch(int inotify, const char *path, uint32_t mask);
 
 builder = FFI()
 for header in ("pool_plan.h", "pool_policy.h", "hazards.h", "letters.h", "layout.h", "shared.h"):
-    builder.cdef(OTHER_DIRECTIVES.sub("", (SHARED / header).read_text()))
+    text = (SHARED / header).read_text().replace('#include "features.inc"', "".join(FEATURES))
+    builder.cdef(OTHER_DIRECTIVES.sub("", text))
 builder.cdef(INOTIFY)
 builder.set_source(
     "apex_gpu._reader",
     '#include <sys/inotify.h>\n#include "shared.h"',
     sources=sorted(map(str, SHARED.glob("*.c"))),
-    depends=sorted(map(str, SHARED.glob("*.h"))),
+    depends=sorted(map(str, SHARED.iterdir())),
     include_dirs=[str(SHARED)],
     define_macros=[("_GNU_SOURCE", "1")],
 )

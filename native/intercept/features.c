@@ -12,6 +12,7 @@
 #include "features/memory/pool.h"
 #include "features/memory/releaser.h"
 #include "features/memory/shortage.h"
+#include "features/memory/spill.h"
 #include "features/reorder/image_copies.h"
 #include "features/reorder/reorder.h"
 #include "queue/drain.h"

@@ -21,16 +21,9 @@
 #define APEX_SWITCH_OFF 0x46464f21
 
 enum apex_feature {
-    APEX_SUBMIT,
-    APEX_BLAS,
-    APEX_BATCH,
-    APEX_HOST,
-    APEX_MALLOC,
-    APEX_POOL,
-    APEX_COMPRESS,
-    APEX_L2,
-    APEX_SPILL,
-    APEX_REORDER,
+#define FEATURE(number, ...) number,
+#include "features.inc"
+#undef FEATURE
     APEX_FEATURE_COUNT
 };
 

@@ -7,7 +7,7 @@ static const struct {
     int is_default;
 } features[APEX_FEATURE_COUNT] = {
 #define FEATURE(number, name, is_default, ...) [number] = {name, is_default},
-#include "../intercept/features.inc"
+#include "features.inc"
 #undef FEATURE
 };
 

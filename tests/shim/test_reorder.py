@@ -183,13 +183,13 @@ def test_host_and_managed_memory_keep_their_order(run, scheduled):
     assert "managed" in reasons(result)["mix"]
 
 
-def test_a_trial_keeps_launches_apart_and_its_verdict_holds(run, scheduled):
-    process = scheduled(run, "trial", APEX_REORDER=None, APEX_SIM_SEED=1)
+def test_timing_keeps_launches_apart_and_its_verdict_holds(run, scheduled):
+    process = scheduled(run, "timed", APEX_REORDER=None, APEX_SIM_SEED=1)
     assert run.finish(process).state.counters["launches_reordered"] > 0
 
 
 def test_a_plan_that_cannot_be_timed_is_dropped(run, scheduled):
-    process = scheduled(run, "trial", APEX_REORDER=None, APEX_SIM_FAIL="cuEventElapsedTime:0")
+    process = scheduled(run, "timed", APEX_REORDER=None, APEX_SIM_FAIL="cuEventElapsedTime:0")
     assert run.finish(process).state.features["reorder"].reason == "no_gain"
 
 

@@ -14,6 +14,8 @@ static const char *setting(const char *name) {
     return value ? value : "";
 }
 
+bool setting_is(const char *name, const char *value) { return strcmp(setting(name), value) == 0; }
+
 static bool is_word(const char *text, size_t length, const char *name) {
     return strlen(name) == length && strncasecmp(text, name, length) == 0;
 }
@@ -31,7 +33,7 @@ static unsigned features_in(const char *list) {
 }
 
 /* Nine digits at most, so that a count of megabytes fits. */
-static uint64_t number_in(const char *name, unsigned shift) {
+uint64_t setting_number(const char *name, unsigned shift) {
     const char *text = setting(name);
     size_t digits = strspn(text, "0123456789");
     return digits && digits <= 9 && digits == strlen(text) ? strtoull(text, NULL, 10) << shift
@@ -41,19 +43,14 @@ static uint64_t number_in(const char *name, unsigned shift) {
 static void parse(void) {
     parsed.features = (apex_default_features() | features_in(setting("APEX_ENABLE"))) &
                       ~features_in(setting("APEX_DISABLE"));
-    parsed.observe = strcmp(setting("APEX_OBSERVE"), "1") == 0;
-    if (strcmp(setting("APEX_SUBMIT"), "lag") == 0) {
+    parsed.observe = setting_is("APEX_OBSERVE", "1");
+    if (setting_is("APEX_SUBMIT", "lag")) {
         unsigned long lag = strtoul(setting("APEX_LAG_US"), NULL, 10);
         parsed.lag_microseconds =
             lag ? (unsigned)smaller(lag, MAX_LAG_MICROSECONDS) : DEFAULT_LAG_MICROSECONDS;
     }
-    parsed.always_defer = parsed.lag_microseconds || strcmp(setting("APEX_SUBMIT"), "always") == 0;
-    parsed.always_reorder = strcmp(setting("APEX_REORDER"), "always") == 0;
-    parsed.pool_ignores_plan = strcmp(setting("APEX_POOL"), "always") == 0;
+    parsed.always_defer = parsed.lag_microseconds || setting_is("APEX_SUBMIT", "always");
     parsed.driver_logs_to_file = variable_is_on("CUDA_LOG_FILE");
-    parsed.pool_bytes = number_in("APEX_POOL_MB", 20);
-    parsed.spill_bytes = number_in("APEX_SPILL_MB", 20);
-    parsed.spill_refusals = number_in("APEX_SPILL_REFUSALS", 0);
     (void)sscanf(setting("APEX_RUN"), "%32[0-9A-Za-z]", parsed.run);
 }
 

@@ -24,7 +24,7 @@ struct thread {
     bool is_submitting; /* inside a queued operation */
 };
 
-extern __thread struct thread self __attribute__((tls_model("initial-exec")));
+extern __thread struct thread self;
 
 /* A thread has a depth only in a running process. */
 static inline bool thread_takes_fast_paths(void) {

@@ -197,7 +197,7 @@ int on_attribute_set(struct entry *entry, word *args) {
     if (result == CUDA_SUCCESS && kernel)
         note_set(kernel->family, &request, was_alone);
     else if (result == CUDA_SUCCESS)
-        kernels_distrust();
+        kernels_forget_attributes();
     gate_open(APEX_STATE_CHANGING);
     unlock();
     return result;

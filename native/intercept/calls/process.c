@@ -23,7 +23,7 @@
 #include "state/driver.h"
 #include "state/identity.h"
 
-static __thread bool is_starting __attribute__((tls_model("initial-exec")));
+static __thread bool is_starting;
 
 /* The child should not inherit a lock that only the submit thread, which it lacks, could free.
  * Another library's fork handler may have stopped that thread, so this does not insist. */

@@ -16,7 +16,7 @@ enum direction { ALLOCATING, FREEING };
 static __thread struct {
     uint64_t last_start, longest_gap, durations[FREEING + 1];
     unsigned untimed_left;
-} burst __attribute__((tls_model("initial-exec")));
+} burst;
 
 static bool advance_burst(enum direction direction, uint64_t now) {
     if (!burst.untimed_left || now - burst.last_start > burst.longest_gap ||

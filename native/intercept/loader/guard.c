@@ -16,8 +16,8 @@ static bool (*repair_fault)(const void *address);
 static pid_t guarded_pid;
 static struct spinlock choosing;
 static struct sigaction programs_choice;
-static __thread bool holds_choice __attribute__((tls_model("initial-exec")));
-static __thread bool is_own_thread __attribute__((tls_model("initial-exec")));
+static __thread bool holds_choice;
+static __thread bool is_own_thread;
 
 static void set_action(const struct sigaction *action) { LIBC(sigaction)(SIGBUS, action, NULL); }
 

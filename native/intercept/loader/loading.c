@@ -92,7 +92,7 @@ static void repair_new_objects(void) {
 }
 
 static void update(void *are_relocated) {
-    static __thread bool is_updating __attribute__((tls_model("initial-exec")));
+    static __thread bool is_updating;
     static unsigned updates;
     if (is_updating)
         return;

@@ -127,7 +127,7 @@ struct object object_of(const struct link_map *map) {
 static __thread struct {
     void (*run)(void *), *data;
     bool is_held;
-} locked __attribute__((tls_model("initial-exec")));
+} locked;
 
 /* stubs.S exports this as the resolver of an indirect function, which dlvsym runs under the lock.
  */

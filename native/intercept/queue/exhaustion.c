@@ -23,11 +23,9 @@ static bool is_repeatable(const struct entry *entry) {
 }
 
 COLD int exhaustion_retry(struct entry *entry, const word *args) {
-    lock();
     /* A failure on a stream may have spoiled its capture. */
     bool is_harmless = is_capturing() ? is_allocation(entry) && entry->function->stream == NO_STREAM
                                       : is_repeatable(entry);
-    unlock();
     /* Any other call may name another device than the current one. */
     bool is_plain = entry->kind == CLASS_plain_alloc;
     bool has_room = is_harmless && features_release_memory(is_plain ? current_device() : NO_DEVICE,

@@ -44,7 +44,7 @@ static __thread struct {
     uint32_t launches, interval;
     uint64_t last_time;
     double recent_launches, recent_ticks;
-} pace __attribute__((tls_model("initial-exec")));
+} pace;
 
 void gpu_time_stop(void) { POKE(is_stopped, true); }
 

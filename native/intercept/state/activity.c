@@ -18,17 +18,17 @@ static struct {
 } OWN_LINE slots[APEX_MAX_THREADS];
 static unsigned slow_calls;
 static struct spinlock holder_lock;
-static __thread bool is_holder __attribute__((tls_model("initial-exec")));
+static __thread bool is_holder;
 
 /* Context ids count up from 1, so none is an address. */
 static word own_token(void) { return (word)&self | (word)1 << 63; }
 
-void activity_wait_begins(void) {
+void activity_begin_wait(void) {
     /* A full fence: work whose note this overwrites is seen by the drain and the wait. */
     __atomic_exchange_n(&activity.quiet, own_token(), __ATOMIC_SEQ_CST);
 }
 
-void activity_wait_ended(word context_id) {
+void activity_end_wait(word context_id) {
     word token = own_token();
     __atomic_compare_exchange_n(&activity.quiet, &token, context_id, false, __ATOMIC_SEQ_CST,
                                 __ATOMIC_RELAXED);

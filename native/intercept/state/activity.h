@@ -22,8 +22,8 @@ static inline bool activity_is_quiet(word context_id) {
 }
 
 /* Around a drain and a successful wait for all of a context's work. */
-void activity_wait_begins(void);
-void activity_wait_ended(word context_id);
+void activity_begin_wait(void);
+void activity_end_wait(word context_id);
 
 void activity_await_admission(void);
 

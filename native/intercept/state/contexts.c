@@ -58,24 +58,24 @@ bool error_ends_context(int result) {
 }
 
 void captures_count(int change) {
-    captures += (unsigned)change;
+    POKE(captures, captures + (unsigned)change);
     capture_changes++;
 }
 
-bool is_capturing(void) { return captures; }
+bool is_capturing(void) { return PEEK(captures); }
 uint64_t captures_generation(void) { return capture_changes; }
 
 bool contexts_are_usable(void) { return !pauses && !is_capturing(); }
 
-bool context_use_begins(void) {
+bool context_use_begin(void) {
     if (!contexts_are_usable())
         return false;
-    POKE(uses, uses + 1);
+    ADD(uses, 1);
     return true;
 }
 
 /* Release: whoever waited for this use comes after its driver calls. */
-void context_use_ends(void) { __atomic_store_n(&uses, uses - 1, __ATOMIC_RELEASE); }
+void context_use_end(void) { __atomic_fetch_sub(&uses, 1, __ATOMIC_RELEASE); }
 
 void contexts_await_uses(void) {
     uint64_t deadline = ticks_now() + ticks_in_microseconds(USE_PATIENCE_MICROSECONDS);

@@ -14,6 +14,9 @@ bool contexts_share_a_device(void);
 bool contexts_have_peers(void);
 void contexts_note_peers(void);
 bool error_ends_context(int result);
+/* Without the lock, a capture may begin or end right after. */
+bool is_capturing(void);
+void context_use_end(void);
 
 /* These need the lock. */
 
@@ -21,13 +24,11 @@ bool error_ends_context(int result);
 void contexts_outdate(void);
 /* `change` is 1 as a capture begins, and -1 as it ends. */
 void captures_count(int change);
-bool is_capturing(void);
 /* Changes when a capture begins or ends. */
 uint64_t captures_generation(void);
-/* A capture or a teardown does not begin between these two, so APEX may use a context.
+/* A capture or a teardown does not begin until context_use_end(), so APEX may use a context.
  * False, and needing no end, if one is under way. */
-bool context_use_begins(void);
-void context_use_ends(void);
+bool context_use_begin(void);
 bool contexts_are_usable(void);
 
 /* These must not have it. */

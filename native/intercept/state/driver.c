@@ -75,3 +75,17 @@ CUstreamCaptureMode capture_mode_exchange(CUstreamCaptureMode mode) {
         driver.cuThreadExchangeStreamCaptureMode(&mode);
     return mode;
 }
+
+enum memory_kind memory_at(word address) {
+    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        CU_POINTER_ATTRIBUTE_IS_MANAGED};
+    unsigned type = 0, is_managed = 0;
+    /* Unlike the single form, this succeeds for an address that the driver does not know. */
+    if (!driver.cuPointerGetAttributes ||
+        driver.cuPointerGetAttributes(COUNT_OF(attributes), attributes,
+                                      (void *[]){&type, &is_managed}, address) != CUDA_SUCCESS)
+        return OTHER_MEMORY;
+    if (!type && !is_managed)
+        return NO_MEMORY;
+    return type == CU_MEMORYTYPE_DEVICE && !is_managed ? PLAIN_DEVICE_MEMORY : OTHER_MEMORY;
+}

@@ -39,3 +39,6 @@ word current_context_id(void);
 /* Returns the thread's former mode. Unless it is relaxed, destroying a graph, freeing memory or
  * querying an event spoils a capture, even one that another thread has only just begun. */
 CUstreamCaptureMode capture_mode_exchange(CUstreamCaptureMode mode);
+
+enum memory_kind { NO_MEMORY, PLAIN_DEVICE_MEMORY, OTHER_MEMORY };
+enum memory_kind memory_at(word address);

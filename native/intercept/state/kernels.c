@@ -42,7 +42,7 @@ void family_forget_values(struct family *family) {
     family->known_values = 0;
 }
 
-void kernels_distrust(void) {
+void kernels_forget_attributes(void) {
     for (size_t i = 0; families.slots && i <= families.mask; i++)
         if (families.slots[i].key)
             family_forget_values(as_pointer(families.slots[i].value));
@@ -60,7 +60,7 @@ void kernels_forget(bool has_queued_work) {
     map_remove_if(&kernels, free_kernel, NULL);
     /* They say what may still be queued for their kernels. */
     if (has_queued_work)
-        kernels_distrust();
+        kernels_forget_attributes();
     else
         map_free_objects(&families);
     map_clear(&remembered);

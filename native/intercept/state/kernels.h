@@ -58,7 +58,7 @@ bool kernels_end_change(void);
 void kernels_note_queued_change(void);
 void family_forget_values(struct family *family);
 /* After a change through a handle of unknown name. */
-void kernels_distrust(void);
+void kernels_forget_attributes(void);
 void kernels_forget(bool has_queued_work);
 
 /* These ask the driver, so they must not have the lock. They do nothing during a capture. */

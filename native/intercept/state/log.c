@@ -19,7 +19,7 @@ static size_t excerpt_count;
 static CUlogIterator read_until, own_until;
 static unsigned muted_threads;
 static struct spinlock log_lock;
-static __thread bool is_muted __attribute__((tls_model("initial-exec")));
+static __thread bool is_muted;
 
 static bool has_log(void) { return driver.cuLogsCurrent && driver.cuLogsDumpToMemory; }
 

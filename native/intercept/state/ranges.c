@@ -56,24 +56,14 @@ void ranges_forget(void) {
     generation++;
 }
 
-/* Unlike cuPointerGetAttribute, this logs no error for an address on the host. */
-static bool is_plain_device_memory(CUdeviceptr address) {
-    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                        CU_POINTER_ATTRIBUTE_IS_MANAGED};
-    unsigned type = 0, is_managed = 0;
-    return !driver.cuPointerGetAttributes(COUNT_OF(attributes), attributes,
-                                          (void *[]){&type, &is_managed}, address) &&
-           type == CU_MEMORYTYPE_DEVICE && !is_managed;
-}
-
 void range_learn(struct access access) {
     lock();
     bool is_wanted = !range_allows(access);
     uint64_t before = generation;
     unlock();
     struct access range = access;
-    if (!is_wanted || !access.bytes || !driver.cuPointerGetAttributes ||
-        !driver.cuMemGetAddressRange_v2 || !is_plain_device_memory(access.start) ||
+    if (!is_wanted || !access.bytes || !driver.cuMemGetAddressRange_v2 ||
+        memory_at(access.start) != PLAIN_DEVICE_MEMORY ||
         driver.cuMemGetAddressRange_v2(&range.start, &range.bytes, access.start))
         return;
     lock();

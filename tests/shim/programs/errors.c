@@ -143,7 +143,7 @@ CASE(handles_are_reused_after_context_destroy) {
     CUcontext context;
     OK(cuInit(0));
     OK(cuCtxCreate(&context, NULL, 0, 0));
-    struct gpu gpu = furnish_gpu();
+    struct gpu gpu = prepare_gpu();
     hold_all_kinds(&gpu);
     OK(cuCtxDestroy(context));
     OK(cuCtxCreate(&context, NULL, 0, 0));

@@ -9,10 +9,10 @@ struct gpu open_gpu(int device) {
     OK(cuInit(0));
     OK(cuDevicePrimaryCtxRetain(&context, device));
     OK(cuCtxSetCurrent(context));
-    return furnish_gpu();
+    return prepare_gpu();
 }
 
-struct gpu furnish_gpu(void) {
+struct gpu prepare_gpu(void) {
     struct gpu gpu = {};
     OK(cuCtxGetCurrent(&gpu.context));
     OK(cuModuleLoadData(&gpu.module, kernels_ptx));

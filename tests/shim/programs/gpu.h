@@ -28,7 +28,7 @@ struct step_struct {
 /* With the device's primary context current, a non-blocking stream, and `step` used once. */
 struct gpu open_gpu(int device);
 /* The same in the current context. */
-struct gpu furnish_gpu(void);
+struct gpu prepare_gpu(void);
 /* Parameters for the next `step`, valid until this thread's next call. Counts it as done. */
 void **next_step(struct gpu *gpu);
 CUresult step(struct gpu *gpu);

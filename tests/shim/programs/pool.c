@@ -549,7 +549,7 @@ SCENE(l2) {
     EQUAL(set_aside, 0);
 }
 
-/* Parts of a step differ in speed, so a trial that compared them would find a gain in nothing. */
+/* Parts of a step differ in speed, so timings that compared them would find a gain in nothing. */
 SCENE(l2_times_whole_steps) {
     enum { STEP = 200, FIRST_PART = 90 };
     struct gpu gpu = open_gpu(0);

@@ -348,7 +348,7 @@ SCENE(calls) {
         OK(cuModuleGetFunction(&lane->step_struct, lane->gpu.module, "step_struct"));
         OK(cuMemsetD32Async(lane->gpu.buffer, 1, BUFFER_WORDS, lane->gpu.stream));
     }
-    /* Lets a shim that judges for itself begin to defer. */
+    /* Lets a shim that decides for itself begin to defer. */
     for (int i = 0; i < 20000 && own_segment() && !COUNTER(counters.launches_deferred); i++)
         OK(launch_empty(&lanes[LANES - 1].gpu));
     OK(pthread_barrier_init(&round_end, NULL, LANES));

@@ -262,8 +262,8 @@ static void replay_on_two_streams(const struct program *program) {
     check_results();
 }
 
-/* The trial changes between the two graphs, and then ends. */
-SCENE(trial) {
+/* The timing changes between the two graphs, and then ends. */
+SCENE(timed) {
     set_up();
     struct program program = random_program(MIX);
     instantiate(capture(&program));

@@ -1,4 +1,4 @@
-/* Programs whose segment the tests read, and programs for the shim to judge. */
+/* Programs whose segment the tests read, and programs that deferring may or may not speed up. */
 #include <sched.h>
 
 #include "gpu.h"

@@ -82,10 +82,7 @@ void batch_drop_graphs(CUcontext context) { drop_graphs(context); }
 
 bool batch_release_memory(CUdevice device, size_t bytes) {
     (void)device, (void)bytes;
-    lock();
-    bool may_drop = !is_capturing();
-    unlock();
-    CUcontext context = may_drop ? current_context() : NULL;
+    CUcontext context = is_capturing() ? NULL : current_context();
     return context && drop_graphs(context);
 }
 

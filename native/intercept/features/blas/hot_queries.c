@@ -9,7 +9,7 @@ static __thread struct {
     uint64_t generation;
     int device;
     bool is_only_device;
-} last __attribute__((tls_model("initial-exec")));
+} last;
 
 /* While a context is current, cudaGetDevice gives that context's device. */
 static bool recall_device(int *device) {

@@ -169,8 +169,7 @@ static void conclude(struct watched_matmul *watched, word key) {
         *known = watched->outcome;
 }
 
-/* Called with the lock, which it releases. The call is verdict_reason whole, rather than by its
- * launches.
+/* Called with the lock, which it releases. The call is timed whole, rather than by its launches.
  */
 static int run_watched(struct entry *entry, const word *args, word key, struct target target,
                        uint8_t watched_runs) {

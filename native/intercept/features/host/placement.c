@@ -25,7 +25,7 @@ static struct {
 } OWN_LINE launcher;
 
 /* Times in a row that this thread took over launching from a sleeping one. */
-static __thread unsigned turns __attribute__((tls_model("initial-exec")));
+static __thread unsigned turns;
 
 static bool is_asleep(pid_t tid) {
     char path[64], status[256];

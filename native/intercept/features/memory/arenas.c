@@ -19,6 +19,14 @@ static struct apex_pool_history history;
 /* Compressible memory belongs to no context, so it outlives the one that it was made for. */
 static struct block *orphans;
 
+static uint64_t chosen_cap = NOT_SET;
+static bool ignores_plan;
+
+void arenas_read_settings(void) {
+    chosen_cap = setting_number("APEX_POOL_MB", 20);
+    ignores_plan = setting_is("APEX_POOL", "always");
+}
+
 struct arena *arena_number(size_t index) { return index < MAX_ARENAS ? arenas[index] : NULL; }
 
 struct arena *arena_find(word context_id) {
@@ -40,8 +48,7 @@ static struct arena *vacant_arena(void) {
 
 static void start_policy(struct arena *arena) {
     static struct apex_pool_plan no_plan;
-    apex_pool_init(&arena->cache, &history,
-                   options()->pool_ignores_plan ? &no_plan : &segment->plan,
+    apex_pool_init(&arena->cache, &history, ignores_plan ? &no_plan : &segment->plan,
                    (uint32_t)arena->device, arena->device_bytes, ticks_per_second);
     /* Until the room has been measured. */
     arena->cache.cap_alone = arena->measured_until = 0;
@@ -195,9 +202,9 @@ bool arena_needs_measuring(const struct arena *arena, uint64_t now) {
 
 static void set_caps(struct arena *arena, uint64_t room, uint64_t now) {
     uint64_t alone = arena->device_bytes / 100 * APEX_POOL_CAP_PERCENT;
-    uint64_t unknown = options()->pool_ignores_plan ? alone : smaller(alone, APEX_POOL_CAP_UNKNOWN);
-    if (options()->pool_bytes != NOT_SET)
-        alone = unknown = options()->pool_bytes;
+    uint64_t unknown = ignores_plan ? alone : smaller(alone, APEX_POOL_CAP_UNKNOWN);
+    if (chosen_cap != NOT_SET)
+        alone = unknown = chosen_cap;
     uint64_t most = room / ROOM_IN_CAPS;
     arena->cache.cap_unknown = unknown;
     arena->cache.cap_alone = alone <= most ? alone : unknown <= most ? unknown : 0;

@@ -27,6 +27,8 @@ static inline struct arena *arena_of(const struct block *block) {
     return (struct arena *)block->cache;
 }
 
+void arenas_read_settings(void);
+
 /* These need the lock. */
 
 struct arena *arena_find(word context_id);

@@ -142,7 +142,7 @@ static COLD int free_own_memory(struct block *block, struct call *call) {
         block->may_be_in_use = true;
         arena_mark_for_release(block);
     }
-    if (context_use_begins()) {
+    if (context_use_begin()) {
         unlock();
         call->result = driver.cuCtxPushCurrent_v2(freed.context);
         if (call->result == CUDA_SUCCESS) {
@@ -150,7 +150,7 @@ static COLD int free_own_memory(struct block *block, struct call *call) {
             driver.cuCtxPopCurrent_v2(NULL);
         }
         lock();
-        context_use_ends();
+        context_use_end();
     }
     call->end = ticks_now();
     record_free(call, freed.address, freed.bytes);
@@ -214,7 +214,7 @@ static int share_memory(struct entry *entry, word *args) {
 }
 
 /* It may start work, begin a capture or end a context, and APEX does not see it return. */
-static int distrust(struct entry *entry, word *args) {
+static int end_for_unknown_call(struct entry *entry, word *args) {
     int error = call_inner(APEX_POOL, entry, args);
     step_aside(APEX_POOL, APEX_BYPASSED, entry->function->name);
     return error;
@@ -245,7 +245,7 @@ handler *memory_wrap(const struct function *function) {
     case CLASS_green_context:
         return share_memory;
     case CLASS_unknown:
-        return distrust;
+        return end_for_unknown_call;
     case CLASS_context_destroy:
     case CLASS_primary_release:
     case CLASS_primary_reset:

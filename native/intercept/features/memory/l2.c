@@ -300,7 +300,7 @@ static void observe(const struct entry *entry, const word *args) {
         return;
     word id = current_context_id();
     lock();
-    bool is_usable = adopt_context(id) && context_use_begins();
+    bool is_usable = adopt_context(id) && context_use_begin();
     /* Its handle may come back as another stream's, which must not inherit the experiment. */
     if (!is_usable && entry->kind == CLASS_stream_destroy &&
         as_pointer(args[0]) == experiment.stream) {
@@ -310,9 +310,7 @@ static void observe(const struct entry *entry, const word *args) {
     unlock();
     if (is_usable) {
         observe_in_own_context(entry, args);
-        lock();
-        context_use_ends();
-        unlock();
+        context_use_end();
     }
     POKE(has_changed_policy, experiment.has_set_aside);
     spin_unlock(&experiment_lock);

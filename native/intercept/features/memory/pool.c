@@ -55,11 +55,11 @@ static void allocate_ahead(struct arena *arena, size_t freeing) {
             return;
         lock();
         bool is_added = arena_add_ahead(arena, &wish, address),
-             needs_keeper = releaser_claim_start();
+             starts_releaser = releaser_claim_start();
         unlock();
         if (!is_added)
             driver.cuMemFree_v2(address);
-        if (needs_keeper)
+        if (starts_releaser)
             releaser_start();
     }
 }
@@ -67,13 +67,13 @@ static void allocate_ahead(struct arena *arena, size_t freeing) {
 /* What the driver's own free would have waited for. */
 static int wait_for_context(struct arena *arena, word id, size_t freeing, struct call *call) {
     uint32_t outer_call = call_enter(call->entry, call->start);
-    activity_wait_begins();
+    activity_begin_wait();
     drain_for(ORDER(AFTER_CONTEXT));
     call->drained = ticks_now();
     allocate_ahead(arena, freeing);
     int result = driver.cuCtxSynchronize();
     if (result == CUDA_SUCCESS)
-        activity_wait_ended(id);
+        activity_end_wait(id);
     call_leave(outer_call);
     return result;
 }
@@ -88,14 +88,14 @@ static __attribute__((noinline)) struct block *prepare_slowly(struct block *bloc
     bool needs_measuring = arena_needs_measuring(arena, call->start);
     block_set_state(block, BLOCK_LEAVING);
     POKE(has_seen_free, true);
-    context_use_begins();
+    context_use_begin();
     unlock();
     if (needs_measuring)
         arena_measure_room(arena);
     int result = activity_is_quiet(id) ? CUDA_SUCCESS : wait_for_context(arena, id, bytes, call);
     call->end = ticks_now();
     lock();
-    context_use_ends();
+    context_use_end();
     block = block_at(address);
     if (!block || block->state != BLOCK_LEAVING)
         return NULL;
@@ -117,7 +117,7 @@ static COLD void release_in_use(struct arena *arena) {
     uint64_t start = ticks_now();
     arena_release_marked(arena);
     lock();
-    context_use_ends();
+    context_use_end();
     segment->counters.allocation_ticks += excess(ticks_now(), start);
     unlock();
 }
@@ -125,12 +125,12 @@ static COLD void release_in_use(struct arena *arena) {
 void pool_unlock_and_tidy(struct arena *arena, uint64_t now) {
     if (arena)
         arena_mark_surplus(arena, now);
-    bool releases = unlikely(arena && arena->blocks.to_release) && context_use_begins();
-    bool needs_keeper = blocks_hidden() && releaser_claim_start();
+    bool releases = unlikely(arena && arena->blocks.to_release) && context_use_begin();
+    bool starts_releaser = blocks_hidden() && releaser_claim_start();
     unlock();
     if (releases)
         release_in_use(arena);
-    if (unlikely(needs_keeper))
+    if (unlikely(starts_releaser))
         releaser_start();
 }
 
@@ -145,11 +145,11 @@ void pool_note_allocation(size_t bytes, uint64_t now) {
         unlock();
         return;
     }
-    if (!arena->allowance && context_use_begins()) {
+    if (!arena->allowance && context_use_begin()) {
         unlock();
         arena_measure_room(arena);
         lock();
-        context_use_ends();
+        context_use_end();
     }
     pool_unlock_and_tidy(activity_is_quiet(arena->id) ? arena : NULL, now);
 }
@@ -163,17 +163,15 @@ static word before_synchronize(CUcontext context) {
     struct arena *arena = arena_find(id);
     struct apex_pool_wish wish;
     bool has_wish = arena && !activity_is_quiet(id) && pool_is_open() &&
-                    apex_pool_wish(&arena->cache, 0, ticks_now(), &wish) && context_use_begins();
+                    apex_pool_wish(&arena->cache, 0, ticks_now(), &wish) && context_use_begin();
     unlock();
     if (!arena)
         return 0;
-    activity_wait_begins();
+    activity_begin_wait();
     if (has_wish) {
         drain_for(ORDER(AFTER_CONTEXT));
         allocate_ahead(arena, 0);
-        lock();
-        context_use_ends();
-        unlock();
+        context_use_end();
     }
     return id;
 }
@@ -183,7 +181,7 @@ int pool_synchronize(struct entry *entry, word *args) {
     int result = call_inner(APEX_POOL, entry, args);
     if (!id || result != CUDA_SUCCESS)
         return result;
-    activity_wait_ended(id);
+    activity_end_wait(id);
     if (blocks_hidden() && activity_is_quiet(id)) {
         lock();
         pool_unlock_and_tidy(arena_find(id), ticks_now());

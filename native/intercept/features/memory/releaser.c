@@ -50,7 +50,7 @@ static bool release_if_idle(struct arena *arena, CUcontext context, word id) {
 static void sweep(struct arena *arena) {
     arena_mark_surplus(arena, ticks_now());
     if (!arena->blocks.to_release || is_retired || queue_is_pending(queue_tail()) ||
-        !context_use_begins())
+        !context_use_begin())
         return;
     CUcontext context = arena->context;
     word id = arena->id;
@@ -62,7 +62,7 @@ static void sweep(struct arena *arena) {
         activity_admit_calls();
     }
     lock();
-    context_use_ends();
+    context_use_end();
     if (!exists && arena->id == id)
         arenas_context_gone(context);
 }
@@ -72,7 +72,7 @@ static void sweep_all(void) {
         sweep(arena_number(i));
 }
 
-static void *keep(void *unused) {
+static void *release_until_empty(void *unused) {
     for (bool has_work = true; has_work;) {
         sleep_microseconds(ROUND_MICROSECONDS);
         gate_obey_switch();
@@ -97,7 +97,7 @@ COLD void releaser_start(void) {
     static bool has_started;
     if (!__atomic_exchange_n(&has_started, true, __ATOMIC_RELAXED))
         exit_drain_first();
-    if (!thread_start(keep, "apex-pool"))
+    if (!thread_start(release_until_empty, "apex-pool"))
         step_aside(APEX_POOL, APEX_NO_RESOURCES, "no thread");
 }
 

@@ -10,7 +10,7 @@
 static void empty_arena(struct arena *arena, word current_id) {
     bool is_current = arena->id == current_id;
     /* The caller vouches for its own context, even during a capture. */
-    if (!arena->blocks.to_release || (!is_current && !context_use_begins()))
+    if (!arena->blocks.to_release || (!is_current && !context_use_begin()))
         return;
     CUcontext context = arena->context;
     unlock();
@@ -22,7 +22,7 @@ static void empty_arena(struct arena *arena, word current_id) {
     }
     lock();
     if (!is_current)
-        context_use_ends();
+        context_use_end();
 }
 
 static void empty_pool(CUdevice device) {

@@ -20,17 +20,26 @@ static uint64_t unsettled_bytes;
 static __thread struct {
     size_t bytes;
     unsigned count;
-} refused __attribute__((tls_model("initial-exec")));
+} refused;
 
-/* Reserves room under the cap if asked to. */
-static bool has_room(size_t bytes, bool reserves) {
+static uint64_t chosen_cap, chosen_refusals;
+
+void spill_read_settings(void) {
+    chosen_cap = setting_number("APEX_SPILL_MB", 20);
+    chosen_refusals = setting_number("APEX_SPILL_REFUSALS", 0);
+}
+
+/* Needs the lock. */
+static bool fits_in(struct memory host, size_t bytes) {
+    uint64_t cap = chosen_cap != NOT_SET ? chosen_cap : host.limit / SHARE_OF_LIMIT;
+    return bytes <= excess(cap, blocks_bytes_in(MEMORY_SPILLED) + unsettled_bytes) &&
+           bytes <= host.available / SHARE_OF_AVAILABLE;
+}
+
+static bool has_room(size_t bytes) {
     struct memory host = system_memory();
-    uint64_t cap =
-        options()->spill_bytes != NOT_SET ? options()->spill_bytes : host.limit / SHARE_OF_LIMIT;
     lock();
-    bool fits = bytes <= excess(cap, blocks_bytes_in(MEMORY_SPILLED) + unsettled_bytes) &&
-                bytes <= host.available / SHARE_OF_AVAILABLE;
-    unsettled_bytes += fits && reserves ? bytes : 0;
+    bool fits = fits_in(host, bytes);
     unlock();
     return fits;
 }
@@ -48,7 +57,7 @@ static bool takes_headroom(size_t bytes) {
 }
 
 bool spill_decide_early(size_t bytes) {
-    return bytes > SMALL_BYTES && takes_headroom(bytes) && has_room(bytes, false) &&
+    return bytes > SMALL_BYTES && takes_headroom(bytes) && has_room(bytes) &&
            (!exhaustion_relieve() || takes_headroom(bytes));
 }
 
@@ -68,14 +77,18 @@ static bool caller_retries(void) {
 bool spill_count_refusal(size_t bytes) {
     refused.count = refused.bytes == bytes ? refused.count + 1 : 1;
     refused.bytes = bytes;
-    uint64_t wanted = options()->spill_refusals;
-    return refused.count <= (wanted != NOT_SET ? wanted : caller_retries());
+    return refused.count <= (chosen_refusals != NOT_SET ? chosen_refusals : caller_retries());
 }
 
 void spill_forget_refusals(void) { refused.bytes = 0; }
 
 CUdeviceptr spill_allocate(size_t bytes) {
-    if (!has_room(bytes, true))
+    struct memory host = system_memory();
+    lock();
+    bool fits = fits_in(host, bytes);
+    unsettled_bytes += fits ? bytes : 0;
+    unlock();
+    if (!fits)
         return 0;
     void *memory = NULL;
     CUdeviceptr address = 0;

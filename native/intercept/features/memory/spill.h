@@ -4,6 +4,7 @@
 
 #include "base/base.h"
 
+void spill_read_settings(void);
 /* Whether it would leave the driver too little for kernels and libraries, and can be spilled. */
 bool spill_decide_early(size_t bytes);
 /* True while the caller should be told that it failed, so that it frees its own cache first. */

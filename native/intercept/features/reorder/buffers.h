@@ -5,7 +5,6 @@
 
 /* Only plain device memory counts as an allocation. Tensors lie inside allocations. */
 enum buffer_kind { ALLOCATIONS, TENSORS, BUFFER_KINDS };
-enum memory_kind { NO_MEMORY, PLAIN_DEVICE_MEMORY, OTHER_MEMORY };
 
 struct extent {
     word start, end; /* `end` is 0 for none */
@@ -21,5 +20,3 @@ bool has_tensors(void);
 bool holds_tensors(struct extent allocation);
 /* What held the address when the operation at `position` was queued. */
 struct extent buffer_at(enum buffer_kind kind, word address, uint64_t position);
-/* Asks the driver. */
-enum memory_kind memory_at(word address);

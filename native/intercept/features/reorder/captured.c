@@ -73,10 +73,7 @@ static bool is_being_captured(CUstream stream) {
 int captured_launch(struct entry *entry, word *args) {
     static word packed[MAX_PACKED_BYTES / sizeof(word)];
     int result = call_inner(APEX_REORDER, entry, args);
-    lock();
-    bool may_be_captured = is_capturing();
-    unlock();
-    if (likely(!may_be_captured) || result != CUDA_SUCCESS || !reorder_is_on())
+    if (likely(!is_capturing()) || result != CUDA_SUCCESS || !reorder_is_on())
         return result;
     struct launch launch = launch_read(entry, args);
     bool is_captured = is_being_captured(stream_named(entry, launch.config.hStream));

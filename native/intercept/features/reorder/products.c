@@ -15,7 +15,7 @@ enum { MAX_LAUNCHES = 1 << 16 };
 /* Above every address, each handle has a byte that stands for its default workspace. */
 static const word DEFAULT_WORKSPACES = (word)1 << 62;
 
-static __thread const struct product *current __attribute__((tls_model("initial-exec")));
+static __thread const struct product *current;
 static struct map launches;
 static struct product unknown;
 static bool is_full; /* for good, as in captured.c */
@@ -51,12 +51,10 @@ static bool resolve(struct product *product, const struct operands *operands) {
 }
 
 int product_call(struct entry *entry, word *args) {
-    lock();
     /* A call that the library makes for itself is part of the outer one. */
-    if (likely(!is_capturing()) || current || !reorder_is_on()) {
-        unlock();
+    if (likely(!is_capturing()) || current || !reorder_is_on())
         return call_inner(APEX_REORDER, entry, args);
-    }
+    lock();
     struct operands operands = operands_of(entry, args);
     unlock();
     struct product product = {0};

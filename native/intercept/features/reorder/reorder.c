@@ -48,7 +48,12 @@ enum queue_interest reorder_review(struct review review) {
     return now < PEEK(queue_until) ? NEEDS_QUEUE : NO_INTEREST;
 }
 
-void reorder_start(void) { batch_use_launcher(&branches_launcher); }
+bool reorder_keeps_every_plan;
+
+void reorder_start(void) {
+    reorder_keeps_every_plan = setting_is("APEX_REORDER", "always");
+    batch_use_launcher(&branches_launcher);
+}
 
 void reorder_report(enum apex_reason reason) {
     static enum apex_reason reported = APEX_FEW_LAUNCHES;
@@ -104,7 +109,7 @@ static int end_context(struct entry *entry, word *args) {
 }
 
 /* It may free memory or change a graph. */
-static int distrust(struct entry *entry, word *args) {
+static int end_for_unknown_call(struct entry *entry, word *args) {
     step_aside(APEX_REORDER, APEX_BYPASSED, entry->function->name);
     return call_inner(APEX_REORDER, entry, args);
 }
@@ -142,7 +147,7 @@ handler *reorder_wrap(const struct function *function) {
     if (!feature_is_wanted(APEX_REORDER))
         return NULL;
     if (function->kind == CLASS_unknown)
-        return distrust;
+        return end_for_unknown_call;
     if (function->kind == CLASS_matmul)
         return product_call;
     for (size_t i = 0; i < COUNT_OF(hooks); i++) {

@@ -1,6 +1,5 @@
 #include "features/reorder/timing.h"
 
-#include "base/options.h"
 #include "base/time.h"
 #include "features/reorder/reorder.h"
 #include "state/driver.h"
@@ -54,7 +53,7 @@ static void collect(struct comparison *comparison) {
 }
 
 bool comparison_before(struct comparison *comparison, const struct plan *plan, CUstream stream) {
-    if (comparison->outcome == PLAN_IS_BEING_TIMED && options()->always_reorder) {
+    if (comparison->outcome == PLAN_IS_BEING_TIMED && reorder_keeps_every_plan) {
         comparison->outcome = PLAN_IS_FASTER;
         reorder_report(APEX_ACTIVE);
     }

@@ -179,13 +179,6 @@ static void build(struct user_graph *user) {
     user->copy = NULL;
 }
 
-static bool is_capture_under_way(void) {
-    lock();
-    bool is_under_way = is_capturing();
-    unlock();
-    return is_under_way;
-}
-
 static bool is_ordinary_launch(const struct user_graph *user, CUstream stream) {
     CUcontext owner = NULL;
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -199,7 +192,7 @@ int user_graph_launch(struct entry *entry, word *args) {
         return call_inner(APEX_REORDER, entry, args);
     gate_obey_switch();
     CUstream stream = stream_of(entry, args);
-    bool is_quiet = !is_capture_under_way();
+    bool is_quiet = !is_capturing();
     if (!reorder_is_on() || user->comparison.outcome == PLAN_IS_SLOWER ||
         ((user->copy || user->executable) && !is_ordinary_launch(user, stream)))
         retire(user);

@@ -8,6 +8,7 @@
 #include "features/reorder/reorder.h"
 #include "record/segment.h"
 #include "record/trace.h"
+#include "state/driver.h"
 
 /* Nothing is mapped below the first, and no address has the bits above the second. */
 static const word LOWEST_ADDRESS = 1 << 16, HIGHEST_ADDRESS = (word)1 << 57;

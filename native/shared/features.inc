@@ -1,5 +1,5 @@
-/* The table of features, in the order of `enum apex_feature`. A row has the number, the name,
- * whether it is on by default, and the fields of `struct feature` in features.c. */
+/* The table of features. A row has the constant, the name, whether it is on by default, and the
+ * fields of `struct feature` in intercept/features.c. A new row changes APEX_LAYOUT_VERSION. */
 
 // clang-format off
 FEATURE(APEX_SUBMIT, "submit", true, .queues = true, .reports_verdict = true,
@@ -29,7 +29,8 @@ FEATURE(APEX_MALLOC, "malloc", false, .start = host_check_allocator)
 FEATURE(APEX_POOL, "pool", true,
         .ended_by = OBSERVERS | UNSEEN | BIT(APEX_FAILED) | BIT(APEX_FATAL_ERROR),
         .functions = MEMORY_FUNCTIONS,
-        .wrap = memory_wrap, .ended = pool_end, .allocated = pool_note_allocation,
+        .start = arenas_read_settings, .wrap = memory_wrap, .ended = pool_end,
+        .allocated = pool_note_allocation,
         .release_memory = pool_release_memory, .memory_held = arenas_footprint_on,
         .context_gone = arenas_context_gone)
 
@@ -46,7 +47,8 @@ FEATURE(APEX_L2, "l2", false, .ended_by = OBSERVERS | UNSEEN | BIT(APEX_FAILED),
         .wrap = l2_wrap)
 
 FEATURE(APEX_SPILL, "spill", false, .ended_by = UNSEEN,
-        .functions = MEMORY_FUNCTIONS "cuMemHostAlloc cuMemFreeHost cuMemHostGetDevicePointer_v2")
+        .functions = MEMORY_FUNCTIONS "cuMemHostAlloc cuMemFreeHost cuMemHostGetDevicePointer_v2",
+        .start = spill_read_settings)
 
 FEATURE(APEX_REORDER, "reorder", false, .needs_submit = true, .queues = true,
         .first_report = APEX_FEW_LAUNCHES,
