@@ -1,4 +1,4 @@
-"""What docs/limits.md says happens past each limit. test_sizes.py has large jobs within them."""
+"""What docs/internals/limits.md says happens past each limit. test_sizes.py stays within them."""
 
 import os
 import resource
