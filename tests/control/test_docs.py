@@ -1,4 +1,4 @@
-"""The manual names only commands, pages, files and variables that exist."""
+"""The manual names every command, option and variable, and nothing that does not exist."""
 
 import re
 from functools import cache
@@ -10,9 +10,11 @@ from markdown_it import MarkdownIt
 from control.command_lines import COMMANDS, check_command_lines
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = sorted((ROOT / "docs").rglob("*.md"))
+MANUAL = [ROOT / "README.md", *DOCS]
+PAGES = [*MANUAL, ROOT / "CHANGELOG.md"]
 FOLDERS = ("apex", "dashboards", "docs", "native", "scripts", "tests")
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @cache
@@ -40,10 +42,14 @@ def links(page):
 
 
 @cache
-def source_text():
-    files = (each for folder in FOLDERS for each in (ROOT / folder).rglob("*"))
+def source_text(folders=FOLDERS):
+    files = (each for folder in folders for each in (ROOT / folder).rglob("*"))
     wanted = (each for each in files if each.suffix in (".py", ".c", ".h", ".sh"))
     return "".join(each.read_text(encoding="utf-8") for each in wanted)
+
+
+def manual_code():
+    return "\n".join(line for page in MANUAL for line in code(page))
 
 
 @each_page
@@ -75,7 +81,7 @@ def test_a_wrong_command_line_would_be_noticed(line):
 @each_page
 def test_links_lead_somewhere(page):
     for target, anchor in links(page):
-        assert target.exists()
+        assert target.exists(), target
         assert not anchor or anchor in anchors(target), f"{target.name}#{anchor}"
 
 
@@ -83,18 +89,34 @@ def test_links_lead_somewhere(page):
 def test_files_and_variables_exist(page):
     text = "\n".join(code(page))
     for path in re.findall(rf"(?<![\w/-])(?:{'|'.join(FOLDERS)})/[\w./-]*", text):
-        assert (ROOT / path).exists()
+        assert (ROOT / path).exists(), path
     for variable in re.findall(r"\bAPEX_[A-Z_]+", text):
         assert variable in source_text(), variable
 
 
-def test_the_readme_leads_to_every_page():
-    assert {target for target, _ in links(PAGES[0])} >= set(PAGES[2:])
+def test_a_readme_leads_to_every_page():
+    """A subfolder's README lists its pages, and the project's lists the rest."""
+    for page in DOCS:
+        index = page.with_name("README.md")
+        if index == page or not index.exists():
+            index = ROOT / "README.md"
+        assert page in {target for target, _ in links(index)}, page
+
+
+def test_every_command_is_in_the_manual():
+    for path in COMMANDS:
+        assert re.search(rf"{path}(?![\w-])", manual_code()), path
+
+
+def test_every_variable_is_in_the_manual():
+    """Names that end in `_` are prefixes."""
+    used = set(re.findall(r'"(APEX_[A-Z_]*[A-Z])"', source_text(("apex", "native"))))
+    assert used and used <= set(re.findall(r"\bAPEX_[A-Z_]+", manual_code()))
 
 
 def test_every_option_is_in_the_manual():
     """The benchmarks' options are in their help alone."""
-    words = {word for page in PAGES for word in re.findall(r"--[\w-]+", " ".join(code(page)))}
+    words = set(re.findall(r"--[\w-]+", manual_code()))
     for path, command in COMMANDS.items():
         for parameter in () if path.startswith("apex bench") else command.params:
             assert words >= {each for each in parameter.opts if each.startswith("--")}, path
