@@ -9,13 +9,13 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from apex_gpu.access import Barrier, fatbin
-from apex_gpu.access.batch import analyse_kernels
-from apex_gpu.access.cache import Cache
-from apex_gpu.access.cubin import ARCHITECTURE, Cubin, Kernel
-from apex_gpu.access.elf import Elf
-from apex_gpu.access.image import cubins_for
-from apex_gpu.access.result import Unresolved
+from apex_gpu.services.scheduler.access import Barrier, fatbin
+from apex_gpu.services.scheduler.access.batch import analyse_kernels
+from apex_gpu.services.scheduler.access.cache import Cache
+from apex_gpu.services.scheduler.access.cubin import ARCHITECTURE, Cubin, Kernel
+from apex_gpu.services.scheduler.access.elf import Elf
+from apex_gpu.services.scheduler.access.image import cubins_for
+from apex_gpu.services.scheduler.access.result import Unresolved
 
 
 def library_kernels(library: Path) -> Iterator[tuple[Cubin, str]]:

@@ -8,10 +8,10 @@ from pathlib import Path
 import click
 
 from apex_gpu.cli import invoke
-from apex_gpu.dashboard.app import Dashboard
-from apex_gpu.dashboard.history import live_snapshots
 from apex_gpu.errors import ApexError
-from apex_gpu.option_types import Seconds
+from apex_gpu.support.option_types import Seconds
+from apex_gpu.views.dashboard.app import Dashboard
+from apex_gpu.views.dashboard.history import live_snapshots
 
 
 async def picture(seconds: float, interval: float, size: tuple[int, int]) -> str:

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import click
 
-from apex_gpu.text import printable
+from apex_gpu.support.text import printable
 
 
 def say(message: str) -> None:

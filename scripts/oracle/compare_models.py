@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from apex_gpu.bench.traces import HELD_OUT, TUNING, load_trace
-from apex_gpu.columns import columns
-from apex_gpu.oracle.costs import PRICE
-from apex_gpu.oracle.keep import LIFETIMES, gains, learn_keep_rules
-from apex_gpu.oracle.plan import Array
-from apex_gpu.oracle.window import CAPACITY, CONTEXTS, Window, next_uses
+from apex_gpu.bench.oracle.traces import HELD_OUT, TUNING, load_trace
+from apex_gpu.services.oracle.costs import PRICE
+from apex_gpu.services.oracle.keep import LIFETIMES, gains, learn_keep_rules
+from apex_gpu.services.oracle.plan import Array
+from apex_gpu.services.oracle.window import CAPACITY, CONTEXTS, Window, next_uses
+from apex_gpu.support.columns import columns
 
 PARTS = 4
 EVENTS, WIDTH, LAYERS, HEADS = 32, 32, 2, 4

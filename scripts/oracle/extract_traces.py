@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from apex_gpu.bench.traces import MICROSECOND, save_trace
-from apex_gpu.events import Update
-from apex_gpu.oracle.calls import as_calls, is_named
-from apex_gpu.oracle.costs import free_seconds
-from apex_gpu.oracle.plan import Array
-from apex_gpu.recording.reader import find_recordings
+from apex_gpu.analysis.recording.reader import find_recordings
+from apex_gpu.bench.oracle.traces import MICROSECOND, save_trace
+from apex_gpu.model.events import Update
 from apex_gpu.ring.layout import FAILED, Kind
+from apex_gpu.services.oracle.calls import as_calls, is_named
+from apex_gpu.services.oracle.costs import free_seconds
+from apex_gpu.services.oracle.plan import Array
 
 # A recorded free includes the driver's own work. Taking off more than its usual time keeps the
 # waits, in which the oracle may allocate for nothing, on the short side.

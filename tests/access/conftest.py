@@ -1,8 +1,8 @@
 import pytest
 
 from access.known import NAMES, compile_image
-from apex_gpu.access.batch import Request, answer
-from apex_gpu.access.cache import Cache
+from apex_gpu.services.scheduler.access.batch import Request, answer
+from apex_gpu.services.scheduler.access.cache import Cache
 
 
 @pytest.fixture(scope="session")

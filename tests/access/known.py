@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from apex_gpu.access import Access, Barrier
-from apex_gpu.access.tools import find_tool
+from apex_gpu.services.scheduler.access import Access, Barrier
+from apex_gpu.services.scheduler.access.tools import find_tool
 
 SOURCE = Path(__file__).parents[1] / "gpu" / "cases" / "access_kernels.cu"
 BUFFER_BYTES = 4096

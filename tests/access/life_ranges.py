@@ -2,10 +2,10 @@
 
 import re
 
-from apex_gpu.access.decode import decode
-from apex_gpu.access.instruction import Choice, Constant, Flow, Sum
-from apex_gpu.access.result import Unresolved
-from apex_gpu.access.tools import run_tool
+from apex_gpu.services.scheduler.access.decode import decode
+from apex_gpu.services.scheduler.access.instruction import Choice, Constant, Flow, Sum
+from apex_gpu.services.scheduler.access.result import Unresolved
+from apex_gpu.services.scheduler.access.tools import run_tool
 
 PREFIXES = {"GPR": "R", "UGPR": "UR", "PRED": "P", "UPRED": "UP"}
 INSTRUCTION = re.compile(r"\s*/\*[0-9a-f]+\*/\s+(.*?)\s*;")

@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 
 from access.known import NAMES
-from apex_gpu.access import Analyzer, cache, tools
-from apex_gpu.access.analyzer import UNFINISHED
-from apex_gpu.access.cache import Cache, key_of
-from apex_gpu.access.cubin import Cubin
+from apex_gpu.services.scheduler.access import Analyzer, cache, tools
+from apex_gpu.services.scheduler.access.analyzer import UNFINISHED
+from apex_gpu.services.scheduler.access.cache import Cache, key_of
+from apex_gpu.services.scheduler.access.cubin import Cubin
 
 
 def test_results_arrive_in_the_background(cubin, results, tmp_path, monkeypatch):

@@ -3,9 +3,9 @@
 import pytest
 
 from access.known import launch
-from apex_gpu.access.cubin import Kernel
-from apex_gpu.access.disassembly import Listing
-from apex_gpu.access.flow import analyse
+from apex_gpu.services.scheduler.access.cubin import Kernel
+from apex_gpu.services.scheduler.access.disassembly import Listing
+from apex_gpu.services.scheduler.access.flow import analyse
 
 A, B = "LDC.64 R2, c[0x0][0x210]", "LDC.64 R2, c[0x0][0x218]"
 STORE = "STG.E desc[UR4][R2.64], RZ"

@@ -3,9 +3,9 @@ import random
 import pytest
 
 from access.known import compile_image, launch
-from apex_gpu.access import Barrier, fatbin
-from apex_gpu.access.cubin import Cubin, Kernel
-from apex_gpu.access.image import find_kernels
+from apex_gpu.services.scheduler.access import Barrier, fatbin
+from apex_gpu.services.scheduler.access.cubin import Cubin, Kernel
+from apex_gpu.services.scheduler.access.image import find_kernels
 
 # The code differs by architecture, so that taking the wrong entry shows.
 SOURCE = """

@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 from apex_gpu.bench.programs.interface import Workload
-from apex_gpu.demo import program as demo
+from apex_gpu.job.demo import program as demo
 
 LAUNCHES_PER_STEP = 4 * len(demo.STEP)
 

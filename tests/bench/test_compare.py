@@ -11,7 +11,7 @@ import pytest
 
 from apex_gpu.paths import SHIM
 
-DEMO = [sys.executable, "-m", "apex_gpu.demo.program"]
+DEMO = [sys.executable, "-m", "apex_gpu.job.demo.program"]
 SIDE = "${APEX_RUN:+apex}"
 
 

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from apex_gpu.analysis.energy_counter import Reading
 from apex_gpu.bench import turn_energy
 from apex_gpu.bench.accuracy import PROFILED_STEPS, Accuracy, fill_in
 from apex_gpu.bench.catalog import LAUNCH_BOUND, NEVER_SLOWER, select_programs
@@ -12,9 +13,8 @@ from apex_gpu.bench.machine import Machine
 from apex_gpu.bench.results import Measurement, ProgramResult, launch_bound_means
 from apex_gpu.bench.suite import batches
 from apex_gpu.bench.tables import accuracy_lines, summary_lines
-from apex_gpu.compare.result import NO_DIFFERENCE, compare_samples
-from apex_gpu.energy import Reading
-from apex_gpu.intervals import student_t
+from apex_gpu.job.compare.result import NO_DIFFERENCE, compare_samples
+from apex_gpu.support.intervals import student_t
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,9 @@
 
 import pytest
 
-from apex_gpu.compare import outputs, selection
-from apex_gpu.compare.outputs import Difference, judge_outputs
-from apex_gpu.compare.selection import Selector
+from apex_gpu.job.compare import outputs, selection
+from apex_gpu.job.compare.outputs import Difference, judge_outputs
+from apex_gpu.job.compare.selection import Selector
 
 LONG = "é" * 200
 

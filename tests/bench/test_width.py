@@ -1,9 +1,9 @@
 import pytest
 
+from apex_gpu.analysis.recording.reader import find_recordings, merged_snapshot
 from apex_gpu.bench.width import cases
-from apex_gpu.bench.width.stage import empty_stage
+from apex_gpu.bench.width.sandbox import empty_stage
 from apex_gpu.bench.width.table import measurements
-from apex_gpu.recording.reader import find_recordings, merged_snapshot
 
 # These have no input to prepare, and tests of their own.
 WITH_INPUT = [case for case in cases.CASES if case.small and case.command != "doctor"]

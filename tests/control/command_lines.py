@@ -8,7 +8,7 @@ import click
 from apex_gpu import cli
 from apex_gpu.bench.catalog import select_programs
 from apex_gpu.bench.contenders import select_contenders
-from apex_gpu.dashboard.command import command as dashboard
+from apex_gpu.cli.dashboard import command as dashboard
 from apex_gpu.job.features import choose_features
 
 LINE = re.compile(r"""(?<![\w/.'-])apex(?:-dashboard)?(?= |$)(?:'[^']*'|[^)|&;#>'])*""")

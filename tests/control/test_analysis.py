@@ -2,12 +2,12 @@ import itertools
 
 import pytest
 
-from apex_gpu.analysis.ledger import Ledger
+from apex_gpu.analysis.builder import Ledger
 from apex_gpu.analysis.names import demangled, short_name
-from apex_gpu.events import GpuReadings
-from apex_gpu.render.summary import summary_lines
+from apex_gpu.model.events import GpuReadings
+from apex_gpu.model.snapshot import Gpu
 from apex_gpu.ring.layout import Kind
-from apex_gpu.snapshot import Gpu
+from apex_gpu.views.summary import summary_lines
 from control.traces import START, TRAIN, Trace, kernels, snapshot_of, training
 
 STEP_MICROSECONDS = 10 * len(TRAIN)

@@ -1,7 +1,7 @@
 import pytest
 
-from apex_gpu.demo.story import story_lines
-from apex_gpu.demo.trial import Trial
+from apex_gpu.job.demo.runner import Trial
+from apex_gpu.job.demo.summary import story_lines
 
 
 def story(plain, apex, simulated, cores=2):

@@ -8,13 +8,13 @@ import tracemalloc
 import pytest
 
 from apex_gpu.analysis import ended
-from apex_gpu.monitor import Monitor
-from apex_gpu.recording.reader import Recording, merged_snapshot
-from apex_gpu.recording.writer import Recorder
-from apex_gpu.render.report import report_json
-from apex_gpu.render.summary import summary_lines
+from apex_gpu.analysis.recording.reader import Recording, merged_snapshot
+from apex_gpu.analysis.recording.writer import Recorder
+from apex_gpu.bench.synthetic import SyntheticProcess
 from apex_gpu.ring.folder import Run
-from apex_gpu.ring.synthetic import SyntheticProcess
+from apex_gpu.services.monitor import Monitor
+from apex_gpu.views.report import report_json
+from apex_gpu.views.summary import summary_lines
 from control.test_reader import launches
 
 LISTED = 12

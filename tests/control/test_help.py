@@ -3,11 +3,12 @@
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 
 from apex_gpu import cli
-from apex_gpu.examples import EXAMPLES
+from apex_gpu.cli.examples import EXAMPLES
 from apex_gpu.job.features import OFF_BY_DEFAULT, ON_BY_DEFAULT
 from control.command_lines import COMMANDS, check_command_lines
 
@@ -63,7 +64,7 @@ OFFERS = {
 def test_a_real_shell_completes(shell, apex_command, sim_env, tmp_path):
     if not shutil.which(shell):
         pytest.skip(f"needs {shell}")
-    for name, module in (("apex", "apex_gpu"), ("apex-dashboard", "apex_gpu.dashboard")):
+    for name, module in (("apex", "apex_gpu"), ("apex-dashboard", "apex_gpu.cli.dashboard")):
         (tmp_path / name).write_text(f'#!/bin/sh\nexec "{apex_command[0]}" -m {module} "$@"\n')
         (tmp_path / name).chmod(0o755)
     (tmp_path / "train.py").touch()
@@ -77,3 +78,13 @@ def test_a_real_shell_completes(shell, apex_command, sim_env, tmp_path):
             text=True,
         )
         assert done.stdout.startswith(expected) and not done.stderr, (line, done)
+
+
+def test_help_loads_no_library_but_click():
+    script = (
+        "import atexit, sys; before = set(sys.modules); from apex_gpu.cli import main; "
+        "atexit.register(lambda: print(*sys.modules.keys() - before, file=sys.stderr)); main()"
+    )
+    done = subprocess.run([sys.executable, "-c", script, "--help"], capture_output=True, text=True)
+    loaded = {name.partition(".")[0] for name in done.stderr.split()}
+    assert loaded - sys.stdlib_module_names == {"apex_gpu", "click"}

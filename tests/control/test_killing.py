@@ -17,7 +17,7 @@ from control.waiting import wait_until
 # It uses the simulated GPU, and shrugs off all that it can.
 STUBBORN = """
 import ctypes, os, signal, sys, time
-from apex_gpu.demo import program
+from apex_gpu.job.demo import program
 signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
 program.main(5)
 exec(sys.argv[1])

@@ -49,7 +49,7 @@ def test_a_posix_class_in_a_pattern_gets_one_line(apex):
 
 def test_a_dumb_terminal_gets_plain_text(sim_env):
     screen, terminal = pty.openpty()
-    command = own_python.module_command("apex_gpu.dashboard", "--interval=0.1")
+    command = own_python.module_command("apex_gpu.cli.dashboard", "--interval=0.1")
     env = {**sim_env, "TERM": "dumb"}
     subprocess.run(command, env=env, stdin=terminal, stdout=terminal, check=True, timeout=60)
     assert os.read(screen, 1 << 16).startswith(b"APEX  0 processes")

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from apex_gpu._reader import lib
 
-from apex_gpu.monitor import Monitor
-from apex_gpu.render.report import report_json
-from apex_gpu.render.status import status_lines
-from apex_gpu.render.summary import summary_lines
+from apex_gpu.bench.synthetic import SyntheticProcess
 from apex_gpu.ring.folder import Run
 from apex_gpu.ring.layout import RECORD, SEGMENT, Kind
 from apex_gpu.ring.segment import Segment
-from apex_gpu.ring.synthetic import SyntheticProcess
+from apex_gpu.services.monitor import Monitor
+from apex_gpu.views.report import report_json
+from apex_gpu.views.status import status_lines
+from apex_gpu.views.summary import summary_lines
 
 RING = lib.APEX_RING_RECORDS
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from apex_gpu.events import GpuReadings, Omissions
-from apex_gpu.monitor import Monitor
-from apex_gpu.recording import format as stored
-from apex_gpu.recording.reader import Recording, merged_snapshot
-from apex_gpu.recording.writer import Recorder
-from apex_gpu.render import perfetto
-from apex_gpu.snapshot import Gpu
+from apex_gpu.analysis.recording import format as stored
+from apex_gpu.analysis.recording.reader import Recording, merged_snapshot
+from apex_gpu.analysis.recording.writer import Recorder
+from apex_gpu.model.events import GpuReadings, Omissions
+from apex_gpu.model.snapshot import Gpu
+from apex_gpu.services.monitor import Monitor
+from apex_gpu.views import perfetto
 from control.traces import START, TRAIN, Trace, snapshot_of, training
 
 # Written by release 0.1.0 from the simulator. Never make it again: it must open for ever.

@@ -8,12 +8,12 @@ import sys
 
 import pytest
 
-from apex_gpu.demo.program import STEP
-from apex_gpu.recording.reader import find_recordings
-from apex_gpu.step_watch import StepWatch
+from apex_gpu.analysis.recording.reader import find_recordings
+from apex_gpu.job.compare.step_watch import StepWatch
+from apex_gpu.job.demo.program import STEP
 from control.waiting import wait_until
 
-PROGRAM = [sys.executable, "-m", "apex_gpu.demo.program"]
+PROGRAM = [sys.executable, "-m", "apex_gpu.job.demo.program"]
 FOR_EVER = "1000000000"
 ALWAYS = {"APEX_SUBMIT": "always"}
 
@@ -164,7 +164,7 @@ def test_doctor_says_what_is_wrong(apex):
 # A host function that never returns holds up the stream, as a stuck kernel would.
 HANG = """
 import ctypes
-from apex_gpu.demo.program import driver, main
+from apex_gpu.job.demo.program import driver, main
 main(2)
 sleep = ctypes.cast(ctypes.CDLL(None).sleep, ctypes.c_void_p)
 ctypes.CDLL("libcuda.so.1").cuLaunchHostFunc(None, sleep, ctypes.c_void_p(600))

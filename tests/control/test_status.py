@@ -3,7 +3,7 @@ import os
 import pytest
 from apex_gpu._reader import lib
 
-from apex_gpu.ring.synthetic import TICKS_PER_SECOND, SyntheticProcess
+from apex_gpu.bench.synthetic import TICKS_PER_SECOND, SyntheticProcess
 
 
 def seconds_ago(seconds):

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from apex_gpu.analysis.ledger import Ledger
+from apex_gpu.analysis.builder import Ledger
 from apex_gpu.analysis.window import CAPACITY
 from apex_gpu.ring.layout import Kind
 from control.traces import BACKWARD, FORWARD, TRAIN, Trace, kernels, snapshot_of, training

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from apex_gpu.analysis.ledger import Ledger
-from apex_gpu.events import Update
+from apex_gpu.analysis.builder import Ledger
+from apex_gpu.model.events import Update
 from apex_gpu.ring.layout import RECORD, Kind
 from apex_gpu.ring.state import Identity, State
 

@@ -10,13 +10,13 @@ import numpy as np
 import psutil
 import pytest
 
-from apex_gpu.monitor import Monitor
-from apex_gpu.oracle import service as oracle
+from apex_gpu.bench.synthetic import SyntheticProcess
 from apex_gpu.paths import SHIM
-from apex_gpu.ring import pace
+from apex_gpu.ring import poll_timer as pace
 from apex_gpu.ring.folder import POLL_SECONDS, Run
 from apex_gpu.ring.layout import POOLED, RECORD, Kind
-from apex_gpu.ring.synthetic import SyntheticProcess
+from apex_gpu.services.monitor import Monitor
+from apex_gpu.services.oracle import service as oracle
 from control.waiting import wait_until
 from faults.harness import WORK, Job
 from views.harness import announced_url, scraped

@@ -9,16 +9,16 @@ import numpy as np
 import pytest
 from apex_gpu._reader import lib
 
+from apex_gpu.analysis.recording import format as stored
+from apex_gpu.analysis.recording.limits import LARGEST_BLOCK, SIZE_CAP
+from apex_gpu.analysis.recording.reader import Recording, merged_snapshot
+from apex_gpu.bench.synthetic import SyntheticProcess
 from apex_gpu.errors import ApexError
-from apex_gpu.events import GpuReadings
-from apex_gpu.monitor import FILES_A_PROCESS, OTHER_FILES, Monitor
-from apex_gpu.recording import format as stored
-from apex_gpu.recording.limits import LARGEST_BLOCK, SIZE_CAP
-from apex_gpu.recording.reader import Recording, merged_snapshot
+from apex_gpu.model.events import GpuReadings
+from apex_gpu.model.snapshot import Gpu
 from apex_gpu.ring.layout import RECORD
 from apex_gpu.ring.state import Call, Dag, Schedule
-from apex_gpu.ring.synthetic import SyntheticProcess
-from apex_gpu.snapshot import Gpu
+from apex_gpu.services.monitor import FILES_A_PROCESS, OTHER_FILES, Monitor
 from control.test_recording import record
 from control.traces import training
 

@@ -7,10 +7,10 @@ import threading
 
 import pytest
 
-from apex_gpu.monitor import Monitor
+from apex_gpu.bench.synthetic import SyntheticProcess
 from apex_gpu.paths import SHIM
 from apex_gpu.ring.layout import SEGMENT
-from apex_gpu.ring.synthetic import SyntheticProcess
+from apex_gpu.services.monitor import Monitor
 
 SHIMMED = {"LD_PRELOAD": str(SHIM), "APEX_SUBMIT": "lag", "EXPECT_SEGMENT": "1"}
 WAYS = ["default", "ignore", "ignore_a_while", "block", "sigaction", "looked_up", "signal"]

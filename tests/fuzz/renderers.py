@@ -5,14 +5,14 @@ import json
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from apex_gpu.dashboard.history import History
-from apex_gpu.dashboard.once import once_lines
-from apex_gpu.metrics.exposition import Exposition
-from apex_gpu.render.perfetto import Timeline
-from apex_gpu.render.report import report_json
-from apex_gpu.render.schedule import dag_drawing, leading_dag
-from apex_gpu.render.status import status_lines
-from apex_gpu.render.summary import summary_lines
+from apex_gpu.views.dashboard.history import History
+from apex_gpu.views.dashboard.once import once_lines
+from apex_gpu.views.metrics.exposition import Exposition
+from apex_gpu.views.perfetto import Timeline
+from apex_gpu.views.report import report_json
+from apex_gpu.views.schedule import dag_drawing, leading_dag
+from apex_gpu.views.status import status_lines
+from apex_gpu.views.summary import summary_lines
 
 
 def strict_json(text):

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
+from apex_gpu.analysis.recording import format as stored
+from apex_gpu.analysis.recording.reader import Recording, merged_snapshot
 from apex_gpu.errors import ApexError
-from apex_gpu.recording import format as stored
-from apex_gpu.recording.reader import Recording, merged_snapshot
 from apex_gpu.ring.layout import RECORD
 from apex_gpu.ring.segment import COUNTERS
 from apex_gpu.ring.state import Call, Feature, State

@@ -9,13 +9,13 @@ import pytest
 from apex_gpu._reader import lib
 from hypothesis import strategies as st
 
-from apex_gpu.monitor import Monitor
-from apex_gpu.recording.reader import Recording, merged_snapshot
-from apex_gpu.recording.writer import Recorder
+from apex_gpu.analysis.recording.reader import Recording, merged_snapshot
+from apex_gpu.analysis.recording.writer import Recorder
+from apex_gpu.bench.synthetic import SyntheticProcess
 from apex_gpu.ring.layout import SEGMENT
-from apex_gpu.ring.synthetic import SyntheticProcess
-from apex_gpu.scheduler.mailbox import HEADER
-from apex_gpu.scheduler.published import SUFFIX
+from apex_gpu.services.monitor import Monitor
+from apex_gpu.services.scheduler.mailbox import HEADER
+from apex_gpu.services.scheduler.published import SUFFIX
 from fuzz.length import fuzzed
 from fuzz.renderers import LiveViews, render_stored
 from fuzz.values import NAMES, SCHEDULE, WORDS, damaged_json, records

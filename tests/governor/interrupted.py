@@ -6,10 +6,10 @@ import sys
 
 import pynvml
 
-from apex_gpu.governor.card import Card
-from apex_gpu.governor.changing.lease import Lease
-from apex_gpu.governor.folder import create_state_folder
-from apex_gpu.governor.knobs import clock_knob, power_knob
+from apex_gpu.services.governor.card import Card
+from apex_gpu.services.governor.changing.lease import Lease
+from apex_gpu.services.governor.folder import create_state_folder
+from apex_gpu.services.governor.knobs import clock_knob, power_knob
 from governor.administrator import start_simulator
 
 

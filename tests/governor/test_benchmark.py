@@ -3,11 +3,11 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from apex_gpu.commands._bench_governor import command
+from apex_gpu.bench.governor.benchmark import Run, score
+from apex_gpu.bench.governor.curves import Curve, read_curves
+from apex_gpu.bench.governor.simulated_job import Outcome
+from apex_gpu.cli.commands.bench import governor as command
 from apex_gpu.errors import ApexError
-from apex_gpu.governor.replay.benchmark import Run, score
-from apex_gpu.governor.replay.curves import Curve, read_curves
-from apex_gpu.governor.replay.world import Outcome
 
 # Made up.
 TABLE = """\

@@ -4,11 +4,11 @@ from statistics import fmean
 
 import pytest
 
-from apex_gpu.governor.controller import Controller
-from apex_gpu.governor.ladder import thin
-from apex_gpu.governor.replay.rivals import SearchOnce, full_sweep, golden_section
-from apex_gpu.governor.replay.world import World
-from apex_gpu.governor.windows import Sample
+from apex_gpu.bench.governor.rivals import SearchOnce, full_sweep, golden_section
+from apex_gpu.bench.governor.simulated_job import World
+from apex_gpu.services.governor.controller import Controller
+from apex_gpu.services.governor.ladder import thin
+from apex_gpu.services.governor.windows import Sample
 
 # Time and energy at each rung. At 5%, rung 2 is the best fixed one, and 2 and 3 mix to 13%.
 CURVE = [(1, 1), (1.005, 0.96), (1.02, 0.9), (1.08, 0.84), (1.3, 0.86), (2, 1.1), (4, 2)]

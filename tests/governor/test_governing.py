@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import apex_gpu
-from apex_gpu.governor.card import USER_CLOCKS_REASON
-from apex_gpu.governor.tenancy import HOST_PID_NAMESPACE
+from apex_gpu.services.governor.card import USER_CLOCKS_REASON
+from apex_gpu.services.governor.tenancy import HOST_PID_NAMESPACE
 from control.waiting import wait_until
 from governor.machine import APEX, NEW_DRIVER, POWER_ONLY, PROGRAM, TESTS, TOP
 
@@ -59,7 +59,7 @@ def test_a_dry_run_works_without_the_code_that_sets(machine):
 
 
 def test_the_read_only_guard_stops_a_real_run_and_every_setter(machine):
-    run_read_only(machine).wait_for("apex_gpu.governor.changing")
+    run_read_only(machine).wait_for("apex_gpu.services.governor.changing")
     attempt = (
         "import sys, pynvml, governor.administrator as a, gpu.cases.read_only_apex as guard\n"
         "a.start_simulator(); guard.allow_only_reading(sys.argv[1])\n"
@@ -75,7 +75,7 @@ def test_only_one_file_names_a_setter():
     package = Path(apex_gpu.__file__).parent
     setter = re.compile(r"nvml[A-Za-z]*(Set|Reset|Clear)[A-Z]")
     files = [each for each in package.rglob("*.py") if setter.search(each.read_text())]
-    assert files == [package / "governor/changing/journal.py"]
+    assert files == [package / "services/governor/changing/journal.py"]
 
 
 def test_the_dashboard_and_metrics_show_another_processs_governor(machine):
@@ -89,7 +89,7 @@ def test_the_dashboard_and_metrics_show_another_processs_governor(machine):
         return "ceiling_hertz{" in body and "saving_ratio{" in body and body
 
     def dashboard():
-        once = machine.start([sys.executable, "-m", "apex_gpu.dashboard", "--once"])
+        once = machine.start([sys.executable, "-m", "apex_gpu.cli.dashboard", "--once"])
         once.wait()
         return re.search(
             r"GPU 0 governor: \d+ MHz, saved .* ± .*slow-down .*\(replay\)", once.output
@@ -195,7 +195,8 @@ def test_it_leaves_a_gpu_when_a_stranger_comes(machine):
 
 def test_a_job_in_a_container_is_recognised_under_host_pids(machine):
     contained = (
-        f"import apex_gpu.governor.tenancy as t; t.HOST_PID_NAMESPACE = {HOST_PID_NAMESPACE + 1}; "
+        f"import apex_gpu.services.governor.tenancy as t; "
+        f"t.HOST_PID_NAMESPACE = {HOST_PID_NAMESPACE + 1}; "
         "from apex_gpu.cli import main; main()"
     )
     command = [sys.executable, "-c", contained, "run", "--simulate", "--govern", "50", "--"]

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from apex_gpu.errors import ApexError
-from apex_gpu.governor import folder, tenancy
-from apex_gpu.governor.progress import Hold, Progress, Workload
-from apex_gpu.governor.service import open_state_folder
+from apex_gpu.services.governor import folder, tenancy
+from apex_gpu.services.governor.progress import Hold, Progress, Workload
+from apex_gpu.services.governor.service import open_state_folder
 from views.harness import GPU, process
 
 HOST_PID = 5_000_000  # above any kernel's largest

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from access.known import NAMES, RESOLVED, WIDENED, compile_image, launch
-from apex_gpu.access import Analyzer
+from apex_gpu.services.scheduler.access import Analyzer
 from gpu.harness import CASES
 
 

@@ -10,12 +10,12 @@ import psutil
 import pytest
 from jupyter_client.manager import KernelManager
 
-from apex_gpu.notebook.figures import NO_CUDA_YET, NOT_UNDER_APEX
-from apex_gpu.ring.synthetic import SyntheticProcess
+from apex_gpu.bench.synthetic import SyntheticProcess
+from apex_gpu.job.notebook.figures import NO_CUDA_YET, NOT_UNDER_APEX
 from control.waiting import wait_until
 
 SUMMARY = "import apex_gpu; apex_gpu.summary()"
-WORK = "from apex_gpu.demo import program; assert program.main({})['correct']"
+WORK = "from apex_gpu.job.demo import program; assert program.main({})['correct']"
 
 
 @pytest.fixture

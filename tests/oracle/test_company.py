@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from apex_gpu.oracle.company import Company, company_on
+from apex_gpu.services.oracle.sharing import Company, company_on
 
 GIB = 2**30
 

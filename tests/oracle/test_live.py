@@ -13,14 +13,14 @@ import psutil
 import pytest
 from apex_gpu._reader import lib
 
-from apex_gpu.oracle.company import Company
-from apex_gpu.oracle.plan import PLAN
-from apex_gpu.oracle.service import Oracle
+from apex_gpu.bench.synthetic import SyntheticProcess
 from apex_gpu.paths import SHIM
 from apex_gpu.ring.folder import segment_paths
 from apex_gpu.ring.layout import POOLED, RECORD, SEGMENT, Kind
 from apex_gpu.ring.segment import Segment
-from apex_gpu.ring.synthetic import SyntheticProcess
+from apex_gpu.services.oracle.plan import PLAN
+from apex_gpu.services.oracle.service import Oracle
+from apex_gpu.services.oracle.sharing import Company
 from control.waiting import wait_until
 
 MIB = 2**20

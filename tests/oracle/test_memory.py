@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from apex_gpu.analysis.memory import MOST_POINTS, MemoryAnalysis
-from apex_gpu.dashboard.content import explanation
-from apex_gpu.events import GpuReadings
-from apex_gpu.render.report import report_json
-from apex_gpu.render.summary import summary_lines
-from apex_gpu.snapshot import Gpu
+from apex_gpu.model.events import GpuReadings
+from apex_gpu.model.snapshot import Gpu
+from apex_gpu.views.dashboard.content import explanation
+from apex_gpu.views.report import report_json
+from apex_gpu.views.summary import summary_lines
 from control.traces import IDENTITY, START, TRAIN, snapshot_of, training
 
 MIB, GIB = 2**20, 2**30

@@ -5,13 +5,13 @@ import json
 import numpy as np
 import pytest
 
-from apex_gpu.bench.oracle import POOL_CAP, Frontier, compare
-from apex_gpu.bench.traces import HELD_OUT
-from apex_gpu.oracle.costs import PRICE
-from apex_gpu.oracle.model import SuffixModel
-from apex_gpu.oracle.replay import replay
-from apex_gpu.oracle.rivals import foresight, plain_cache
-from apex_gpu.oracle.window import CALL, next_uses
+from apex_gpu.bench.oracle.benchmark import POOL_CAP, Frontier, compare
+from apex_gpu.bench.oracle.replay import replay
+from apex_gpu.bench.oracle.rivals import foresight, plain_cache
+from apex_gpu.bench.oracle.traces import HELD_OUT
+from apex_gpu.services.oracle.costs import PRICE
+from apex_gpu.services.oracle.model import SuffixModel
+from apex_gpu.services.oracle.window import CALL, next_uses
 
 MIB, SYNC = 2**20, 0
 

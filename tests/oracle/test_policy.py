@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from apex_gpu._reader import lib
 
-from apex_gpu.oracle.plan import SETS, make_plan, make_rules
-from apex_gpu.oracle.replay import DEVICE_BYTES, Pool
-from apex_gpu.oracle.replay import TICKS_PER_SECOND as SECOND
-from apex_gpu.oracle.window import CALL, CONTEXTS, Window
+from apex_gpu.bench.oracle.replay import DEVICE_BYTES, Pool
+from apex_gpu.bench.oracle.replay import TICKS_PER_SECOND as SECOND
+from apex_gpu.services.oracle.plan import SETS, make_plan, make_rules
+from apex_gpu.services.oracle.window import CALL, CONTEXTS, Window
 
 MIB, NOW = 2**20, 100 * SECOND
 BY_OCTAVE = CONTEXTS - 1

@@ -81,7 +81,7 @@ def test_it_works_from_an_awkward_place(site, tmp_path, sim_env):
         return subprocess.check_output(command, env=env, cwd=tmp_path, text=True)
 
     assert Path(apex("lib").strip()).resolve().is_relative_to(site)
-    program = [sys.executable, "-m", "apex_gpu.demo.program", "5"]
+    program = [sys.executable, "-m", "apex_gpu.job.demo.program", "5"]
     output = apex("run", "--simulate", "--report", "report.json", "--", *program)
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["launches"] == json.loads(output)["launches"] == 205

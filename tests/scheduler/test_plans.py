@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from apex_gpu._reader import ffi, lib
 
-from apex_gpu.longest_path import longest_path
-from apex_gpu.scheduler.published import SUFFIX, published_schedule
-from apex_gpu.scheduler.work import COUNTS, EDGE, SPAN, TASK, Work
+from apex_gpu.services.scheduler.published import SUFFIX, published_schedule
+from apex_gpu.services.scheduler.work import COUNTS, EDGE, SPAN, TASK, Work
+from apex_gpu.support.longest_path import longest_path
 
 READS, WRITES = lib.APEX_READS, lib.APEX_WRITES
 

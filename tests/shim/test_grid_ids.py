@@ -9,10 +9,10 @@ import pytest
 from apex_gpu._reader import lib
 
 from access.known import compile_image
-from apex_gpu.access import fatbin
-from apex_gpu.access.grid_id import may_read_grid_id
 from apex_gpu.ring.segment import Segment
-from apex_gpu.scheduler.code_checker import CodeChecker
+from apex_gpu.services.scheduler.access import fatbin
+from apex_gpu.services.scheduler.access.grid_id import may_read_grid_id
+from apex_gpu.services.scheduler.code_checker import CodeChecker
 
 SOURCE = """
 __device__ __noinline__ unsigned long long id() {

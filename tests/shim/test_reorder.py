@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from apex_gpu.access import Access, Analyzer, Barrier
 from apex_gpu.ring.segment import Segment
-from apex_gpu.scheduler import footprint, mailbox
-from apex_gpu.scheduler.published import published_schedule
-from apex_gpu.scheduler.service import Scheduler
-from apex_gpu.scheduler.work import Work
+from apex_gpu.services.scheduler import footprint, mailbox
+from apex_gpu.services.scheduler.access import Access, Analyzer, Barrier
+from apex_gpu.services.scheduler.published import published_schedule
+from apex_gpu.services.scheduler.service import Scheduler
+from apex_gpu.services.scheduler.work import Work
 from shim.harness import MODES
 
 WRONG_RESULT = 3

@@ -8,8 +8,8 @@ import pynvml as nvml
 import pytest
 from cuda.bindings import driver as cu
 
-from apex_gpu.governor.card import Card
-from apex_gpu.gpus import THROTTLE_REASONS, GpuReader
+from apex_gpu.analysis.gpus import THROTTLE_REASONS, GpuReader
+from apex_gpu.services.governor.card import Card
 from sim.driver import blocked_stream, ok, open_context
 from sim.isolation import simulated
 

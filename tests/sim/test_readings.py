@@ -5,14 +5,14 @@ import time
 import pynvml
 from cuda.bindings import driver as cu
 
-from apex_gpu import nvml
+from apex_gpu.analysis import nvml
+from apex_gpu.analysis.energy_counter import EnergyMeter
+from apex_gpu.analysis.gpus import NOT_BY_INSTANCE, GpuReader
 from apex_gpu.bench.machine import this_machine
-from apex_gpu.energy import EnergyMeter
-from apex_gpu.gpus import NOT_BY_INSTANCE, GpuReader
-from apex_gpu.monitor import Monitor
-from apex_gpu.oracle.company import Company, company_on
+from apex_gpu.bench.synthetic import SyntheticProcess
 from apex_gpu.ring.folder import create_own_folder
-from apex_gpu.ring.synthetic import SyntheticProcess
+from apex_gpu.services.monitor import Monitor
+from apex_gpu.services.oracle.sharing import Company, company_on
 from control.waiting import wait_until
 from sim.driver import ok, open_context
 from sim.isolation import simulated

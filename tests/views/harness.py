@@ -16,9 +16,9 @@ from urllib.parse import urlsplit
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from apex_gpu.model.snapshot import Energy, Gpu, Kernel, Snapshot
 from apex_gpu.ring.segment import COUNTERS
 from apex_gpu.ring.state import Feature
-from apex_gpu.snapshot import Energy, Gpu, Kernel, Snapshot
 from control.traces import training
 
 ROOT = Path(__file__).parents[2]

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from apex_gpu.dashboard.app import Arrival, Dashboard
-from apex_gpu.dashboard.history import KEPT_POINTS, History
-from apex_gpu.dashboard.once import once_lines
-from apex_gpu.dashboard.widgets import bars
 from apex_gpu.ring.state import Call, Feature
+from apex_gpu.views.dashboard.app import Arrival, Dashboard
+from apex_gpu.views.dashboard.history import KEPT_POINTS, History
+from apex_gpu.views.dashboard.once import once_lines
+from apex_gpu.views.dashboard.widgets import bars
 from views.harness import GPU, HOSTILE, HOSTILE_AS_TEXT, idle_process, kernel, process, snapshot
 
 KERNELS = [kernel("gemm", 10, 5.0), kernel("softmax", 2, 2.0), kernel("add", 9000, 1.0)]

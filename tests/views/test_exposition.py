@@ -2,12 +2,12 @@ import re
 import subprocess
 from dataclasses import replace
 
-from apex_gpu.intervals import Interval
-from apex_gpu.metrics import exposition
-from apex_gpu.metrics.catalog import GOVERNOR_METRICS, GPU_METRICS, MOST_KERNELS, PROCESS_METRICS
-from apex_gpu.metrics.exposition import OWN_METRICS, Exposition
+from apex_gpu.model.figures import GOVERNOR_METRICS, GPU_METRICS, MOST_KERNELS, PROCESS_METRICS
+from apex_gpu.model.snapshot import Governing
 from apex_gpu.ring.state import Call
-from apex_gpu.snapshot import Governing
+from apex_gpu.support.intervals import Interval
+from apex_gpu.views.metrics import exposition
+from apex_gpu.views.metrics.exposition import OWN_METRICS, Exposition
 from views.harness import (
     GPU,
     HOSTILE,

@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
-from apex_gpu.events import GpuReadings
-from apex_gpu.recording.reader import find_recordings
+from apex_gpu.analysis.recording.reader import find_recordings
+from apex_gpu.model.events import GpuReadings
 from views.harness import ODD_NAME, ODD_NAME_AS_TEXT, PROGRAM, eventually
 
-DEMO = [sys.executable, "-m", "apex_gpu.demo.program"]
-DASHBOARD = [sys.executable, "-m", "apex_gpu.dashboard", "--once", "--interval", "0.1"]
+DEMO = [sys.executable, "-m", "apex_gpu.job.demo.program"]
+DASHBOARD = [sys.executable, "-m", "apex_gpu.cli.dashboard", "--once", "--interval", "0.1"]
 ODD, MIG = {"APEX_SIM_NVML_NAME": ODD_NAME}, {"APEX_SIM_MIG": "1"}
 KEPT = ["--report", "report.json", "--record", "runs"]
 

@@ -13,7 +13,7 @@ import pytest
 from views.harness import ROOT, eventually, needs
 from views.program import STEP
 
-DASHBOARD = [sys.executable, "-m", "apex_gpu.dashboard"]
+DASHBOARD = [sys.executable, "-m", "apex_gpu.cli.dashboard"]
 # SGR parameters that set a foreground or background colour.
 COLOUR = re.compile(r"\x1b\[(?:\d+;)*(?:[34][0-8]|9[0-7]|10[0-7])[;m]")
 

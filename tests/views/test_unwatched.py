@@ -71,7 +71,7 @@ def test_a_job_that_ends_at_once_is_counted(apex):
 def test_the_live_views_count_it_until_it_exits(apex, start, start_job, folder):
     job = start_job(inside=SMALL_FILES)
     eventually(lambda: list(folder.glob("*.unwatched")))
-    dashboard = start(sys.executable, "-m", "apex_gpu.dashboard", "--once", "--interval", "0.1")
+    dashboard = start(sys.executable, "-m", "apex_gpu.cli.dashboard", "--once", "--interval", "0.1")
     for text in (apex("status").stdout, dashboard.communicate()[0]):
         assert "1 process went unwatched" in text and "`ulimit -f`" in text
         assert "No CUDA process" not in text

@@ -7,8 +7,8 @@ from heapq import nlargest
 from apex_gpu._reader import lib
 from apex_gpu.analysis.names import short_name
 from apex_gpu.analysis.process import ProcessAnalysis
+from apex_gpu.model.snapshot import SUMMED, Kernel, Process, Unlisted
 from apex_gpu.ring.layout import MAX_NAMES
-from apex_gpu.snapshot import SUMMED, Kernel, Process, Unlisted
 
 MOST_LISTED = 256
 # The summary names the last to fail and those that took most memory. The others go by launches.

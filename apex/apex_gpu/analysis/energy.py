@@ -4,7 +4,7 @@ from collections import deque
 from statistics import fmean
 from typing import NamedTuple
 
-from apex_gpu.snapshot import Energy, Gpu
+from apex_gpu.model.snapshot import Energy, Gpu
 
 KEPT_READINGS = 64
 # NVML's counter moves ten times a second, so shorter spans give poor figures.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from apex_gpu.analysis.markers import GRAPH, Array
 from apex_gpu.analysis.names import short_name
-from apex_gpu.snapshot import Kernel
+from apex_gpu.model.snapshot import Kernel
 
 # With less of the launches' kernels sampled, a total would be a guess.
 LEAST_COVERAGE = 0.7

@@ -3,8 +3,8 @@
 from itertools import pairwise
 from statistics import median
 
+from apex_gpu.model.snapshot import Gpu, Growth, Memory, MemoryPoint, OutOfMemory, Steps
 from apex_gpu.ring.state import Identity, State
-from apex_gpu.snapshot import Gpu, Growth, Memory, MemoryPoint, OutOfMemory, Steps
 
 MOST_POINTS = 240
 FIRST_INTERVAL = 0.2

@@ -10,9 +10,9 @@ from apex_gpu.analysis.names import short_name
 from apex_gpu.analysis.steps import Pattern, Progress, StepFinder, Usage
 from apex_gpu.analysis.verdict import judge
 from apex_gpu.analysis.window import ALLOCATION, COPY, IDLE, SYNC, WAITS
-from apex_gpu.events import Update
+from apex_gpu.model.events import Update
+from apex_gpu.model.snapshot import Kernel, Operation, Process, Steps, TimeUse
 from apex_gpu.ring.layout import DEFERRED, FAILED, MAX_NAMES, RECORD, Kind, Records
-from apex_gpu.snapshot import Kernel, Operation, Process, Steps, TimeUse
 
 LAST_OPERATIONS = 16
 CALL_NAMES = {kind.value: kind.name.lower() for kind in Kind if kind != Kind.GPU_TIME}

@@ -6,8 +6,8 @@ Ranks that synchronise have the same step time, so the straggler is the one that
 from collections.abc import Callable, Iterable
 from statistics import median
 
-from apex_gpu.snapshot import Process, Straggler, TimeUse
-from apex_gpu.text import duration
+from apex_gpu.model.snapshot import Process, Straggler, TimeUse
+from apex_gpu.support.text import duration
 
 SLOWER_BY = 1.2
 LEAST_SHARE_OF_STEP = 0.1

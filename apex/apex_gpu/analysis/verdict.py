@@ -1,7 +1,7 @@
 """Says in plain words what holds a process back."""
 
-from apex_gpu.snapshot import TimeUse, Verdict
-from apex_gpu.text import duration, figure
+from apex_gpu.model.snapshot import TimeUse, Verdict
+from apex_gpu.support.text import duration, figure
 
 FEWEST_LAUNCHES, FEWEST_SECONDS = 200, 1.0
 GPU_BOUND_SHARE = 0.8

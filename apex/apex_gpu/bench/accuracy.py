@@ -9,8 +9,8 @@ from typing import Any
 from apex_gpu.analysis.names import demangled
 from apex_gpu.bench.catalog import Program
 from apex_gpu.bench.contenders import BASELINE, Contender
-from apex_gpu.bench.contest import Schedule, ready_contests
-from apex_gpu.bench.team import dismiss
+from apex_gpu.bench.stepped import Schedule, ready_contests
+from apex_gpu.bench.worker_group import dismiss
 from apex_gpu.bench.workspace import Workspace
 
 # Events cannot time shorter kernels to within a tenth.

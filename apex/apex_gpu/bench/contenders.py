@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar
 
-from apex_gpu.contrast import apex_run
 from apex_gpu.errors import ApexError
+from apex_gpu.job.baseline import apex_run
 from apex_gpu.job.environment import preload, use_mimalloc
 from apex_gpu.job.loader import loadable
 from apex_gpu.paths import SHIM

@@ -15,15 +15,15 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from apex_gpu.monitor import Monitor
+from apex_gpu.analysis.recording import RECORDING_SUFFIX
+from apex_gpu.analysis.recording.writer import Recorder
+from apex_gpu.bench.synthetic import SyntheticProcess
 from apex_gpu.own_python import apex_command
-from apex_gpu.recording import RECORDING_SUFFIX
-from apex_gpu.recording.writer import Recorder
 from apex_gpu.ring.folder import Run, create_own_folder
 from apex_gpu.ring.layout import RECORD, Kind, Records
 from apex_gpu.ring.segment import Segment
-from apex_gpu.ring.synthetic import SyntheticProcess
-from apex_gpu.text import duration, size
+from apex_gpu.services.monitor import Monitor
+from apex_gpu.support.text import duration, size
 
 APEX = apex_command()
 NAMES = ["", "cuStreamSynchronize", *(f"_Z9kernel{index:03}Pf" for index in range(200))]

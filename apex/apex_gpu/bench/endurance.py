@@ -9,11 +9,11 @@ import numpy as np
 
 from apex_gpu.bench.catalog import Program
 from apex_gpu.bench.contenders import BASELINE, NOISE, Contender, named_contender, rotated
-from apex_gpu.bench.contest import Contest, Schedule, started
-from apex_gpu.bench.team import Team, ask_together, dismiss
+from apex_gpu.bench.stepped import Contest, Schedule, started
+from apex_gpu.bench.worker_group import Team, ask_together, dismiss
 from apex_gpu.bench.workspace import Workspace
-from apex_gpu.columns import columns
-from apex_gpu.text import duration, size
+from apex_gpu.support.columns import columns
+from apex_gpu.support.text import duration, size
 
 SERVER = Program("server", "endurance", "two spawned workers, five graphs each", ".server:serving")
 # Short turns, so that the machine's drift falls on every contender alike.

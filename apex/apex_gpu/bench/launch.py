@@ -5,9 +5,15 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from apex_gpu.bench.contenders import BASELINE, Contender, rotated
-from apex_gpu.bench.team import Team, dismiss, killed_afterwards, share_deferred, wait_until_ready
+from apex_gpu.bench.worker_group import (
+    Team,
+    dismiss,
+    killed_afterwards,
+    share_deferred,
+    wait_until_ready,
+)
 from apex_gpu.bench.workspace import Workspace
-from apex_gpu.intervals import Interval, mean_interval
+from apex_gpu.support.intervals import Interval, mean_interval
 
 # Each pattern and, in turns, how long APEX gets to judge it before the timing starts.
 PATTERNS = {"bursts": 6, "sustained": 2, "changing": 1, "synchronized": 3}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pynvml
 
-from apex_gpu.nvml import start_nvml
+from apex_gpu.analysis.nvml import start_nvml
 
 
 @dataclass(frozen=True)

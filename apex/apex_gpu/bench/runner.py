@@ -12,7 +12,6 @@ import click
 from apex_gpu.bench.accuracy import measure_accuracy
 from apex_gpu.bench.catalog import Program
 from apex_gpu.bench.contenders import Contender
-from apex_gpu.bench.contest import Schedule
 from apex_gpu.bench.endurance import endurance_lines, measure_endurance
 from apex_gpu.bench.launch import measure_launches
 from apex_gpu.bench.machine import this_machine
@@ -22,12 +21,13 @@ from apex_gpu.bench.memory.turns import measure_memory
 from apex_gpu.bench.results import ProgramResult, launch_bound_means
 from apex_gpu.bench.scheduler.programs import SchedulerProgram, command_for
 from apex_gpu.bench.scheduler.turns import measure_scheduling, scheduling_lines
+from apex_gpu.bench.stepped import Schedule
 from apex_gpu.bench.suite import batches, run_suite, split_by_need
 from apex_gpu.bench.tables import accuracy_lines, launch_lines, program_lines, summary_lines
 from apex_gpu.bench.workspace import Skipped, Workspace
 from apex_gpu.errors import ApexError
 from apex_gpu.job.environment import with_simulator
-from apex_gpu.text import printable
+from apex_gpu.support.text import printable
 
 FORMAT_VERSION = 1
 REHEARSAL = "REHEARSAL on the CPU at tiny sizes: these figures mean nothing"

@@ -17,12 +17,12 @@ from urllib.parse import urlsplit
 import psutil
 
 from apex_gpu.bench.control_plane import APEX, NAMES, STEP_LAUNCHES, STEPS_A_BATCH, training_batches
+from apex_gpu.bench.synthetic import SyntheticProcess
 from apex_gpu.errors import ApexError
 from apex_gpu.job.environment import with_simulator
-from apex_gpu.metrics import PUBLISH_SECONDS
 from apex_gpu.ring.folder import own_folder
-from apex_gpu.ring.synthetic import SyntheticProcess
-from apex_gpu.text import duration, size
+from apex_gpu.support.text import duration, size
+from apex_gpu.views.metrics import PUBLISH_SECONDS
 
 PROCESSES, GPUS, SCRAPES = 64, 8, 25
 WARM_UP_ROUNDS = 3

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from apex_gpu.bench.contenders import Contender, rotated
 from apex_gpu.bench.results import Measurement
-from apex_gpu.bench.team import Team, dismiss, killed_afterwards, wait_until_ready
+from apex_gpu.bench.worker_group import Team, dismiss, killed_afterwards, wait_until_ready
 from apex_gpu.bench.worker_process import last_words
 from apex_gpu.bench.workspace import Workspace
 from apex_gpu.errors import ApexError

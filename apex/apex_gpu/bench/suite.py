@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from apex_gpu.bench.catalog import START_UP, Program
 from apex_gpu.bench.contenders import Contender
-from apex_gpu.bench.contest import Schedule, entrants, ready_contests
 from apex_gpu.bench.machine import Machine
 from apex_gpu.bench.results import ProgramResult
 from apex_gpu.bench.short_jobs import short_c_program, start_up
+from apex_gpu.bench.stepped import Schedule, entrants, ready_contests
 from apex_gpu.bench.workspace import Skipped, Workspace
 
 GPU_MEMORY_SHARE = 0.8

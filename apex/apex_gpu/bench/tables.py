@@ -8,8 +8,8 @@ from apex_gpu.bench.catalog import LAUNCH_BOUND, START_UP
 from apex_gpu.bench.contenders import BASELINE, NOISE
 from apex_gpu.bench.launch import LaunchResult
 from apex_gpu.bench.results import ProgramResult, launch_bound_means
-from apex_gpu.columns import columns
-from apex_gpu.text import clipped, duration, figure, size
+from apex_gpu.support.columns import columns
+from apex_gpu.support.text import clipped, duration, figure, size
 
 WORST_KERNELS = 2
 

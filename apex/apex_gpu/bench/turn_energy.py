@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from statistics import fmean
 
-from apex_gpu.energy import TICK_SECONDS, EnergyMeter, EnergyUnavailable
+from apex_gpu.analysis.energy_counter import TICK_SECONDS, EnergyMeter, EnergyUnavailable
 
 
 class TurnEnergy:

@@ -13,8 +13,8 @@ from tempfile import TemporaryDirectory
 
 import apex_gpu
 from apex_gpu.bench.worker_process import last_words
-from apex_gpu.contrast import check_baseline_is_plain
 from apex_gpu.errors import ApexError
+from apex_gpu.job.baseline import check_baseline_is_plain
 from apex_gpu.job.startup import original_environment
 
 # Any other APEX variable would change every contender unseen. A variant sets them openly.

@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from apex_gpu.errors import ApexError, say
-from apex_gpu.governor.options import Wishes
 from apex_gpu.job.outputs import ReportFile
 from apex_gpu.job.supervisor import Job
 from apex_gpu.ring.folder import POLL_SECONDS, Run, folder_problem
+from apex_gpu.services.governor.options import Wishes
 
 if TYPE_CHECKING:
-    from apex_gpu.governor.service import Governor
-    from apex_gpu.monitor import Monitor
+    from apex_gpu.services.governor.service import Governor
+    from apex_gpu.services.monitor import Monitor
 
 HEAD_START_SECONDS, HEAD_START_POLL_SECONDS = 0.3, 0.005
 FINISH_SECONDS = 60
@@ -104,7 +104,7 @@ def _ends_at_once_without_cuda(run: Run, channel: socket.socket) -> bool:
 def _start_governor(plan: Plan) -> "Governor | None":
     if plan.governing is None:
         return None
-    from apex_gpu.governor.service import Governor
+    from apex_gpu.services.governor.service import Governor
 
     try:
         return Governor(plan.governing, plan.simulate)
@@ -121,7 +121,7 @@ def _follow(
 ) -> None:
     metrics = None
     if address:
-        from apex_gpu.metrics.job import serve_job_metrics, with_gpus_in_use
+        from apex_gpu.views.metrics.job import serve_job_metrics, with_gpus_in_use
 
         metrics = serve_job_metrics(*address)
     files = (channel, metrics.demand) if metrics else (channel,)
@@ -144,10 +144,10 @@ def _watch(plan: Plan, channel: socket.socket) -> None:
         return
 
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    from apex_gpu.monitor import Monitor
-    from apex_gpu.recording.writer import Recorder
-    from apex_gpu.render.report import report_json
-    from apex_gpu.render.summary import summary_lines
+    from apex_gpu.analysis.recording.writer import Recorder
+    from apex_gpu.services.monitor import Monitor
+    from apex_gpu.views.report import report_json
+    from apex_gpu.views.summary import summary_lines
 
     recorder = Recorder(plan.recording) if plan.recording else None
     monitor = Monitor(run=plan.run, steers_pools=True, listener=recorder.add if recorder else None)

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from apex_gpu.analysis.recording import RECORDING_SUFFIX
 from apex_gpu.errors import ApexError, say
-from apex_gpu.recording import RECORDING_SUFFIX
 from apex_gpu.ring.vocabulary import JOB_VARIABLES, RANK_VARIABLES
 
 

@@ -27,7 +27,7 @@ def original_dispositions() -> dict[int, signal.Handlers]:
     """Those that Python or the shell changed. Ask before a fork, as the parent may be consulted."""
     env = _environment_at_exec()
     ignored = int(env[IGNORED], 16) if env.get(IGNORED) else _guess_ignored_from_parent()
-    original = {
+    original: dict[int, signal.Handlers] = {
         number: signal.SIG_IGN if ignored & _bit(number) else signal.SIG_DFL
         for number in IGNORED_BY_PYTHON
     }

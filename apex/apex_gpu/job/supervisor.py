@@ -14,8 +14,8 @@ from typing import NoReturn
 from apex_gpu.job.environment import with_own_pid
 from apex_gpu.job.kill_on_exit import KillOnExit
 from apex_gpu.job.program import cannot_start, execute, restore_dispositions
+from apex_gpu.job.signal_probe import Witness
 from apex_gpu.job.startup import original_dispositions
-from apex_gpu.job.witness import Witness
 
 SENT_BY_KERNEL = 0x80
 STOPS = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}

@@ -12,7 +12,7 @@ from apex_gpu._reader import lib
 from apex_gpu.ring.folder import Run, users_marker_paths
 from apex_gpu.ring.layout import SEGMENT
 from apex_gpu.ring.segment import SegmentError, open_own
-from apex_gpu.text import counted, size
+from apex_gpu.support.text import counted, size
 
 # The shim leaves shared memory to NCCL and data loaders when less than this is free.
 LEAST_FREE_BYTES = 13 * SEGMENT.itemsize

@@ -27,7 +27,7 @@ def allow_only_reading(log):
 
     pynvml._nvmlGetFunctionPointer = guarded
     # Importing it, and so starting a watchdog, now fails.
-    sys.modules["apex_gpu.governor.changing"] = None
+    sys.modules["apex_gpu.services.governor.changing"] = None
 
 
 if __name__ == "__main__":

@@ -6,8 +6,8 @@ from typing import Any
 from apex_gpu.bench.contenders import BASELINE
 from apex_gpu.bench.memory.turns import Figure, MemoryResult
 from apex_gpu.bench.tables import times
-from apex_gpu.columns import columns
-from apex_gpu.text import duration, size
+from apex_gpu.support.columns import columns
+from apex_gpu.support.text import duration, size
 
 PEAKS = {
     "pool_peak_held_bytes": "held",

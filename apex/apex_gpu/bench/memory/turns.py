@@ -18,7 +18,7 @@ from apex_gpu.bench.contenders import BASELINE, CONTENDERS, Contender
 from apex_gpu.bench.memory.catalog import OWN_CONTENDERS, MemoryProgram
 from apex_gpu.bench.worker_process import last_words
 from apex_gpu.bench.workspace import Skipped, Workspace
-from apex_gpu.contrast import literal_path
+from apex_gpu.job.baseline import literal_path
 
 HERE = Path(__file__).parent
 

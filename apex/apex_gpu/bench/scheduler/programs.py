@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pynvml
 
-from apex_gpu.access.tools import find_tool
 from apex_gpu.bench.workspace import Skipped, Workspace
 from apex_gpu.errors import ApexError
+from apex_gpu.services.scheduler.access.tools import find_tool
 
 HERE = Path(__file__).parent
 

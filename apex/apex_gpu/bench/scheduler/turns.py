@@ -7,9 +7,9 @@ from apex_gpu.analysis.names import short_name
 from apex_gpu.bench.contenders import BASELINE, CONTENDERS, rotated
 from apex_gpu.bench.results import Measurement, ProgramResult
 from apex_gpu.bench.scheduler.programs import SchedulerProgram
-from apex_gpu.bench.team import Team, dismiss, killed_afterwards, wait_until_ready
+from apex_gpu.bench.worker_group import Team, dismiss, killed_afterwards, wait_until_ready
 from apex_gpu.bench.workspace import Workspace
-from apex_gpu.text import clipped, duration
+from apex_gpu.support.text import clipped, duration
 
 IN_ORDER, REORDERED = "run", "reorder"
 # Step counts are even, as a program may alternate between two inputs.

@@ -10,7 +10,7 @@ from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
-from apex_gpu.bench.width.stage import Cost, Stage
+from apex_gpu.bench.width.sandbox import Cost, Stage
 from apex_gpu.errors import ApexError
 from apex_gpu.own_python import module_command
 
@@ -90,7 +90,7 @@ def compare_lines(*options: str) -> Preparation:
 
 def dashboard(stage: Stage, count: int) -> Callable[[], Cost]:
     stage.add_processes(count)
-    return partial(stage.time, module_command("apex_gpu.dashboard", "--once"))
+    return partial(stage.time, module_command("apex_gpu.cli.dashboard", "--once"))
 
 
 def first_scrape(stage: Stage, count: int) -> Callable[[], Cost]:

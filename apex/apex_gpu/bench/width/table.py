@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from statistics import median
 
 from apex_gpu.bench.width.cases import CASES, Case
-from apex_gpu.bench.width.stage import Cost, empty_stage
+from apex_gpu.bench.width.sandbox import Cost, empty_stage
 from apex_gpu.errors import ApexError
-from apex_gpu.text import duration, printable, size
+from apex_gpu.support.text import duration, printable, size
 
 GROWTH = 10
 LEAD, FIGURES = "{:<22}{:<19}", "{:>9}{:>9}{:>10}"

@@ -1,0 +1,1 @@
+"""`apex bench oracle`: the oracle and its rivals, replayed on recorded allocations."""

@@ -1,0 +1,106 @@
+from pathlib import Path
+
+import click
+
+from apex_gpu.cli.options import cmd_argument, disable_option, enable_option, files
+
+FEWEST_ROUNDS = 2
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--rounds",
+    "-n",
+    default=5,
+    show_default=True,
+    type=click.IntRange(FEWEST_ROUNDS, 1000),
+    help="Pairs of runs.",
+)
+@click.option(
+    "--warm-up",
+    default=1,
+    show_default=True,
+    type=click.IntRange(0, 100),
+    help="Plain runs first, not counted.",
+)
+@click.option("--match", metavar="REGEX", multiple=True, help="Compare only this, in both logs.")
+@click.option(
+    "--match-file",
+    type=Path,
+    metavar="PATH",
+    shell_complete=files,
+    multiple=True,
+    help="Compare a file CMD writes.",
+)
+@click.option(
+    "--steps",
+    type=click.IntRange(1, 10**6),
+    metavar="N",
+    help="Stop each run after N steady steps, and compare those.",
+)
+@disable_option
+@enable_option
+@click.option("--simulate", is_flag=True, help="Use the simulated GPU on both sides.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@cmd_argument
+def command(
+    rounds: int,
+    warm_up: int,
+    match: tuple[str, ...],
+    match_file: tuple[Path, ...],
+    steps: int | None,
+    disable: tuple[str, ...],
+    enable: tuple[str, ...],
+    simulate: bool,
+    as_json: bool,
+    cmd: tuple[str, ...],
+) -> None:
+    """Run a command several times, with and without APEX.
+
+    Compares time, GPU energy, CPU time, memory and output. The exit status is 1 if a run failed
+    or the output differed only under APEX.
+    """
+    import json
+    from dataclasses import asdict
+    from tempfile import TemporaryDirectory
+
+    from apex_gpu.errors import say
+    from apex_gpu.job.baseline import interrupt_on_termination
+    from apex_gpu.job.compare.result import summarise
+    from apex_gpu.job.compare.rounds import run_rounds
+    from apex_gpu.job.compare.runner import Trials, checked_job
+    from apex_gpu.job.compare.selection import Selector
+    from apex_gpu.job.compare.table import comparison_lines
+    from apex_gpu.support.text import printable
+
+    if not cmd:
+        raise click.UsageError("no command to run; for example: apex compare -- python train.py")
+    if steps and match_file:
+        raise click.UsageError("--steps stops the job before it has written --match-file")
+    selector = Selector(match, match_file)
+    job = checked_job(cmd, enable, disable, steps, simulate)
+    stopping = f", stopping it after {steps} steps" if steps else ""
+    say(f"this runs your command {warm_up + 2 * rounds} times{stopping}; its side effects repeat")
+
+    interrupt_on_termination()
+    finished, ending = [], None
+    with TemporaryDirectory(prefix="apex-compare-") as scratch:
+        trials = Trials(job, selector, Path(scratch))
+        try:
+            for pair in run_rounds(trials, rounds, warm_up):
+                finished.append(pair)
+        except (KeyboardInterrupt, click.ClickException) as error:
+            # The finished rounds may have taken hours.
+            if len(finished) < FEWEST_ROUNDS:
+                raise
+            ending = error
+        comparison = summarise(finished, trials.simulated, trials.energy_problem)
+    for file in sorted(selector.unwritten):
+        comparison.notes.append(f"Some runs left {file} missing, empty or as it was.")
+    if as_json:
+        click.echo(json.dumps(asdict(comparison), indent=2))
+    else:
+        click.echo("\n".join(map(printable, comparison_lines(comparison))))
+    if ending:
+        raise ending
+    click.get_current_context().exit(int(comparison.output.kind == "differs"))

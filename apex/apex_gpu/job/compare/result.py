@@ -1,0 +1,100 @@
+"""What a set of runs shows, with its uncertainty."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from apex_gpu.analysis.gpus import NOT_BY_INSTANCE
+from apex_gpu.job.compare.outputs import OutputVerdict, judge_outputs
+from apex_gpu.job.compare.runner import Trial
+from apex_gpu.ring.unwatched import unwatched_lines
+from apex_gpu.support.intervals import Interval, mean_interval
+
+FORMAT_VERSION = 1
+NO_DIFFERENCE = "no measurable difference"
+
+Round = tuple[Trial, Trial]  # plain, APEX
+
+
+@dataclass(frozen=True)
+class Metric:
+    plain: Interval
+    apex: Interval
+    ratio: Interval  # APEX over plain
+    verdict: str  # "lower", "higher" or NO_DIFFERENCE
+    plain_samples: list[float]
+    apex_samples: list[float]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Users store this as JSON, so fields are only ever added."""
+
+    simulated: bool
+    rounds: int
+    steps: int | None  # averaged in each run, with --steps
+    metrics: dict[str, Metric | None]
+    output: OutputVerdict
+    launches: int  # in the runs under APEX together
+    launches_deferred: int
+    notes: list[str]
+    format_version: int = FORMAT_VERSION
+
+
+def compare_samples(plain: Sequence[float | None], apex: Sequence[float | None]) -> Metric | None:
+    """Works on each round's ratio, so that slow drift in the machine cancels."""
+    pairs = [(first, second) for first, second in zip(plain, apex, strict=True) if first and second]
+    pairs = [pair for pair in pairs if min(pair) > 0]
+    firsts, seconds = [first for first, _ in pairs], [second for _, second in pairs]
+    logs = mean_interval([math.log(second / first) for first, second in pairs])
+    before, after = mean_interval(firsts), mean_interval(seconds)
+    if not (logs and before and after):
+        return None
+    ratio = Interval(math.exp(logs.mean), math.exp(logs.low), math.exp(logs.high))
+    verdict = "lower" if ratio.high < 1 else "higher" if ratio.low > 1 else NO_DIFFERENCE
+    return Metric(before, after, ratio, verdict, firsts, seconds)
+
+
+def summarise(rounds: Sequence[Round], simulated: bool, energy_problem: str | None) -> Comparison:
+    plain, apex = [first for first, _ in rounds], [second for _, second in rounds]
+    reports = [trial.report for trial in apex]
+    processes = [process for report in reports for process in report.get("processes", [])]
+    used = {gpu for process in processes for gpu in process["gpus"]}
+    used.update(gpu for report in reports for gpu in report.get("unlisted", {}).get("gpus", []))
+    # An unwatched process may have used a GPU that no other did.
+    unwatched: dict[str, int] = next(filter(None, (each.get("unwatched") for each in reports)), {})
+    for trial in (*plain, *apex):
+        if used and not unwatched and used <= trial.joules_by_gpu.keys():
+            trial.figures["gpu_joules"] = sum(trial.joules_by_gpu[gpu] for gpu in used)
+
+    notes: list[str] = []
+    gpus = (gpu for report in reports for gpu in report.get("gpus", []))
+    if any(gpu.get("mig_parent") for gpu in gpus):
+        energy_problem = f"the job ran on a MIG instance, and {NOT_BY_INSTANCE}"
+    if unwatched:
+        notes += (f"{line}." for line in unwatched_lines(unwatched))
+    elif not processes:
+        notes.append("APEX saw no CUDA process, so it had nothing to speed up.")
+    elif energy_problem:
+        notes.append(f"GPU energy: {energy_problem}.")
+    if any((report.get("energy") or {}).get("shared") for report in reports):
+        notes.append("Other processes used the GPU, and the energy is the whole device's.")
+    steps = min((trial.steps for trial in (*plain, *apex) if trial.steps), default=None)
+    if steps:
+        notes.append("The baseline ran under `apex run --observe`, which can cost a few percent.")
+    stopped_early = any(trial.was_stopped for trial in (*plain, *apex))
+    return Comparison(
+        simulated=simulated,
+        rounds=len(rounds),
+        steps=steps,
+        metrics={
+            name: compare_samples([x.figures[name] for x in plain], [x.figures[name] for x in apex])
+            for name in plain[0].figures
+        },
+        output=judge_outputs(
+            [x.selection for x in plain], [x.selection for x in apex], stopped_early
+        ),
+        launches=sum(report.get("launches", 0) for report in reports),
+        launches_deferred=sum(report.get("launches_deferred", 0) for report in reports),
+        notes=notes,
+    )

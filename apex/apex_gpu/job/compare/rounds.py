@@ -1,0 +1,39 @@
+"""Takes the runs in turns, behind a progress bar."""
+
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from apex_gpu.errors import say
+from apex_gpu.job.compare.result import Round
+from apex_gpu.job.compare.runner import Trial, Trials
+
+
+def run_rounds(trials: Trials, rounds: int, warm_ups: int) -> Iterator[Round]:
+    total, console = warm_ups + 2 * rounds, Console(stderr=True)
+    with Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=console,
+        refresh_per_second=2,
+        transient=True,
+        disable=not console.is_terminal,
+    ) as progress:
+        task = progress.add_task("", total=total)
+
+        def run(label: str, under_apex: bool) -> Trial:
+            progress.update(task, description=f"{label:<7}")
+            if not console.is_terminal:
+                say(f"run {progress.tasks[0].completed + 1:.0f} of {total}: {label}")
+            trial = trials.run(under_apex)
+            progress.advance(task)
+            return trial
+
+        for _ in range(warm_ups):
+            run("warm-up", under_apex=False)
+        for number in range(rounds):
+            # Each side goes first in every other round.
+            order = (True, False) if number % 2 else (False, True)
+            done = {side: run("APEX" if side else "plain", side) for side in order}
+            yield done[False], done[True]

@@ -1,1 +1,0 @@
-"""Turns a snapshot into text or JSON."""

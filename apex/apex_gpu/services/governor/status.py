@@ -1,0 +1,45 @@
+"""A governor's figures, in a file for dashboards and exporters in other processes."""
+
+import json
+import os
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from apex_gpu.model.snapshot import Governing
+from apex_gpu.services.governor.folder import state_folder, write_json
+from apex_gpu.support.rebuild import rebuild
+
+FRESH_SECONDS = 10.0
+
+
+def _is_fresh(path: Path) -> bool:
+    return time.time() - path.stat().st_mtime < FRESH_SECONDS
+
+
+class StatusFile:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / f"{os.urandom(8).hex()}.status"
+        for left_behind in folder.glob("*.status*"):
+            with suppress(OSError):
+                if not _is_fresh(left_behind):
+                    left_behind.unlink()
+
+    def publish(self, statuses: list[Governing]) -> None:
+        with suppress(OSError):
+            write_json(self._path, statuses)
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            self._path.unlink()
+
+
+def published(simulated: bool, process_ids: Collection[str]) -> list[Governing]:
+    """What live governors say about those processes."""
+    statuses: list[Governing] = []
+    for path in sorted(state_folder(simulated).glob("*.status")):
+        with suppress(OSError, ValueError, TypeError):
+            if _is_fresh(path):
+                statuses += rebuild(list[Governing], json.loads(path.read_bytes()))
+    return [each for each in statuses if not set(each.process_ids).isdisjoint(process_ids)]

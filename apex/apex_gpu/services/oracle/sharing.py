@@ -1,0 +1,40 @@
+"""Whether a process has a GPU to itself, as far as NVML can tell. It only ever reads."""
+
+from contextlib import suppress
+from enum import IntEnum
+
+import pynvml
+
+from apex_gpu._reader import lib
+from apex_gpu.analysis.nvml import memory_info
+
+# More than this in use that no listed process owns may be another container's.
+UNOWNED_BYTES = 256 << 20
+
+
+class Company(IntEnum):
+    UNKNOWN = 0
+    NONE = lib.APEX_COMPANY_NONE
+    OTHERS = lib.APEX_COMPANY_OTHERS
+
+
+def company_on(uuid: str) -> Company:
+    """For a process that has a context on that GPU. NVML must have been started.
+
+    Processes are counted and not named, since NVML's pids may be another namespace's.
+    """
+    try:
+        handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        before = memory_info(handle).used
+        processes = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
+        used = min(before, memory_info(handle).used)
+    except pynvml.NVMLError:
+        return Company.UNKNOWN
+    pids = {process.pid for process in processes}
+    with suppress(pynvml.NVMLError):
+        drawing = pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle)
+        pids.update(process.pid for process in drawing)
+    if len(processes) > 1 or len(pids) > 1:
+        return Company.OTHERS
+    owned = processes[0].usedGpuMemory if processes else None
+    return Company.UNKNOWN if owned is None or used - owned > UNOWNED_BYTES else Company.NONE

@@ -1,0 +1,1 @@
+"""Turns snapshots into the summary, the report, the dashboard and metrics."""
