@@ -3,7 +3,7 @@
 import pytest
 
 from apex_gpu.job.compare import outputs, selection
-from apex_gpu.job.compare.outputs import Difference, judge_outputs
+from apex_gpu.job.compare.outputs import Difference, compare_outputs
 from apex_gpu.job.compare.selection import Selector
 
 LONG = "é" * 200
@@ -44,7 +44,7 @@ def select(tmp_path, monkeypatch):
 def test_the_first_difference(select, plain, apex, stopped, lines, difference):
     selector = Selector([], [])
     first, second, third = (select(selector, log) for log in (plain, plain, apex))
-    verdict = judge_outputs([first, second], [third], stopped)
+    verdict = compare_outputs([first, second], [third], stopped)
     assert verdict.lines == lines
     assert verdict.difference == (difference and Difference("stdout", *difference))
 

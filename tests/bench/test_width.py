@@ -2,7 +2,7 @@ import pytest
 
 from apex_gpu.analysis.recording.reader import find_recordings, merged_snapshot
 from apex_gpu.bench.width import cases
-from apex_gpu.bench.width.sandbox import empty_stage
+from apex_gpu.bench.width.sandbox import empty_sandbox
 from apex_gpu.bench.width.table import measurements
 
 # These have no input to prepare, and tests of their own.
@@ -12,14 +12,14 @@ WITH_INPUT = [case for case in cases.CASES if case.small and case.command != "do
 @pytest.mark.parametrize("case", WITH_INPUT, ids=lambda case: f"{case.command} {case.unit}")
 def test_each_case_runs(case, monkeypatch):
     monkeypatch.setattr(cases, "GOVERNED_SECONDS", 0)
-    with empty_stage() as stage:
-        assert min(case.prepare(stage, max(1, case.small // 100))()) > 0
+    with empty_sandbox() as sandbox:
+        assert min(case.prepare(sandbox, max(1, case.small // 100))()) > 0
 
 
 def test_the_recordings_hold_what_the_table_says():
-    with empty_stage() as stage:
-        stage.record(updates=3, launches=1001, kernels=1000)
-        snapshot = merged_snapshot(find_recordings([stage.root]))
+    with empty_sandbox() as sandbox:
+        sandbox.record(updates=3, launches=1001, kernels=1000)
+        snapshot = merged_snapshot(find_recordings([sandbox.root]))
     assert (snapshot.total("launches"), len(snapshot.busiest.kernels)) == (3000, 1000)
     assert snapshot.problems == []
 

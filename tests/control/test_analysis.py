@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from apex_gpu.analysis.builder import Ledger
+from apex_gpu.analysis.builder import SnapshotBuilder
 from apex_gpu.analysis.names import demangled, short_name
 from apex_gpu.model.events import GpuReadings
 from apex_gpu.model.snapshot import Gpu
@@ -163,14 +163,14 @@ def test_energy_counts_each_gpu_once_and_says_when_it_is_shared(ranks, listed, s
     ],
 )
 def test_merged_recordings_count_the_energy_of_their_own_time_once(runs, seconds):
-    ledger = Ledger()
+    builder = SnapshotBuilder()
     for start, end in runs:
-        ledger.add(next(iter(training(5, id=str(start)).updates(batch=10))))
+        builder.add(next(iter(training(5, id=str(start)).updates(batch=10))))
         for now in range(start, end + 1):
             gpu = Gpu("GPU-0", 0, True, {}, energy_joules=5e6 + 300 * now)
-            ledger.add(GpuReadings(START + now, [gpu]))
-        ledger.finish()
-    energy = ledger.snapshot(START, []).energy
+            builder.add(GpuReadings(START + now, [gpu]))
+        builder.finish()
+    energy = builder.snapshot(START, []).energy
     assert (energy.joules, energy.seconds) == (300 * seconds, seconds)
 
 

@@ -29,7 +29,7 @@ LISTEN = [sys.executable, "-c", LISTENER, "TSTP"]
 
 
 def helpers_of(supervisor, job_pid):
-    """The control plane and the witness, once both are there."""
+    """The control plane and the probe, once both are there."""
 
     def both():
         others = [each for each in supervisor.children() if each.pid != job_pid]
@@ -79,16 +79,16 @@ def test_a_signal_reaches_the_job_exactly_once(listener, target, name):
         for process in reversed(listener):
             process.send_signal(number)
     assert supervisor.stdout.readline() == f"got {number.name}\n"
-    # A duplicate would be sent before the witness is replaced, or at the latest before this.
+    # A duplicate would be sent before the probe is replaced, or at the latest before this.
     wait_until(lambda: not listener[3].is_running())
     supervisor.send_signal(signal.SIGUSR2)
     assert (supervisor.stdout.read(), supervisor.wait()) == ("", 0)
 
 
 def test_killing_the_control_plane_costs_the_job_nothing(listener):
-    supervisor, _, control_plane, witness = listener
+    supervisor, _, control_plane, probe = listener
     control_plane.kill()
-    witness.kill()
+    probe.kill()
     wait_until(lambda: not control_plane.is_running())
     supervisor.send_signal(signal.SIGUSR1)
     assert supervisor.stdout.readline() == "got SIGUSR1\n"

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from apex_gpu.analysis.builder import Ledger
+from apex_gpu.analysis.builder import SnapshotBuilder
 from apex_gpu.analysis.window import CAPACITY
 from apex_gpu.ring.layout import Kind
 from control.traces import BACKWARD, FORWARD, TRAIN, Trace, kernels, snapshot_of, training
@@ -203,10 +203,10 @@ def test_the_count_is_exact_across_many_windows(batch):
 
 
 def test_a_live_count_keeps_up():
-    ledger, counts = Ledger(horizon=30), []
+    builder, counts = SnapshotBuilder(horizon=30), []
     for update in training(300, gpu_time=0).updates(batch=10 * (len(TRAIN) + 1), alive_at_end=True):
-        ledger.add(update)
-        counts.append(ledger.snapshot(0, []).processes[0].steps.count)
+        builder.add(update)
+        counts.append(builder.snapshot(0, []).processes[0].steps.count)
     assert counts == list(range(10, 301, 10))
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from apex_gpu.analysis.builder import Ledger
+from apex_gpu.analysis.builder import SnapshotBuilder
 from apex_gpu.model.events import Update
 from apex_gpu.ring.layout import RECORD, Kind
 from apex_gpu.ring.state import Identity, State
@@ -87,10 +87,10 @@ class Trace:
 
 
 def snapshot_of(events, horizon=None):
-    ledger = Ledger(horizon)
+    builder = SnapshotBuilder(horizon)
     for event in events:
-        ledger.add(event)
-    return ledger.snapshot(0, [])
+        builder.add(event)
+    return builder.snapshot(0, [])
 
 
 def training(steps, **options):

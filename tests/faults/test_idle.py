@@ -12,7 +12,7 @@ import pytest
 
 from apex_gpu.bench.synthetic import SyntheticProcess
 from apex_gpu.paths import SHIM
-from apex_gpu.ring import poll_timer as pace
+from apex_gpu.ring import poll_timer
 from apex_gpu.ring.folder import POLL_SECONDS, Run
 from apex_gpu.ring.layout import POOLED, RECORD, Kind
 from apex_gpu.services.monitor import Monitor
@@ -65,7 +65,7 @@ def test_an_idle_job_its_control_plane_and_an_exporter_never_wake(start, apex_co
     job.wait_for_pause()
     report = job.finish().report
     assert (report["launches"], report["records_dropped"]) == (LAUNCHES_BEFORE_REST + 1, 0)
-    assert report["energy"]["seconds"] > pace.QUIET_SECONDS + WINDOW_SECONDS
+    assert report["energy"]["seconds"] > poll_timer.QUIET_SECONDS + WINDOW_SECONDS
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def sleep_of(monkeypatch):
     """Polls once, and says how long the monitor then meant to sleep: 0 if it was woken."""
     sleeps = []
 
-    def readable(files, seconds, real=pace.readable):
+    def readable(files, seconds, real=poll_timer.readable):
         ready = real(files, 0)
         sleeps.append(0 if ready else seconds)
         return ready
@@ -83,8 +83,8 @@ def sleep_of(monkeypatch):
         monitor.wait()
         return sleeps[-1]
 
-    monkeypatch.setattr(pace, "readable", readable)
-    monkeypatch.setattr(pace, "QUIET_SECONDS", 0.2)
+    monkeypatch.setattr(poll_timer, "readable", readable)
+    monkeypatch.setattr(poll_timer, "QUIET_SECONDS", 0.2)
     return next_sleep
 
 
@@ -94,7 +94,7 @@ def fall_asleep(monitor, sleep_of):
 
 def is_woken(monitor):
     """Without a poll, which would find the change by itself."""
-    return monitor._pace._silent_bell() is None
+    return monitor._timer._arm_watch() is None
 
 
 def test_any_call_after_a_pause_wakes_the_readers(build, folder, sim_env, tmp_path, sleep_of):
@@ -144,7 +144,7 @@ def test_another_runs_processes_wake_nobody(folder, sleep_of):
 def test_the_oracle_lets_its_monitor_sleep_once_the_frees_stop(folder, sleep_of, monkeypatch):
     process, free = SyntheticProcess(folder, [""]), np.zeros(1, RECORD)
     free["kind"], free["flags"] = Kind.FREE, POOLED
-    with Monitor(read_gpus=False, steers_pools=True) as monitor:
+    with Monitor(read_gpus=False, runs_services=True) as monitor:
         process.write(free)
         wait_until(lambda: sleep_of(monitor) > POLL_SECONDS)
         assert sleep_of(monitor) <= oracle.HEARTBEAT_SECONDS
@@ -152,12 +152,12 @@ def test_the_oracle_lets_its_monitor_sleep_once_the_frees_stop(folder, sleep_of,
         fall_asleep(monitor, sleep_of)
 
 
-def test_a_process_that_cannot_ring_is_polled(folder, sleep_of):
+def test_a_process_that_cannot_wake_its_readers_is_polled(folder, sleep_of):
     process = SyntheticProcess(folder, [""])
     with Monitor(read_gpus=False) as monitor:
         fall_asleep(monitor, sleep_of)
         shutil.rmtree(folder)
         for _ in range(3):
-            time.sleep(pace.QUIET_SECONDS)
+            time.sleep(poll_timer.QUIET_SECONDS)
             assert sleep_of(monitor) <= POLL_SECONDS
     process.end()

@@ -37,7 +37,7 @@ def test_thousands_of_them_rest_the_demangler_for_a_while(monkeypatch):
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     assert short_name("_Z8innocentv") == "_Z8innocentv"
-    monkeypatch.setattr(names, "DEATHS_SECONDS", 0)
+    monkeypatch.setattr(names, "CRASHES_SECONDS", 0)
     assert short_name("_Z8innocentv") == "innocent"
 
 

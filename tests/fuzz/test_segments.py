@@ -102,7 +102,7 @@ def test_any_segment_is_shown_and_recorded_or_named_as_a_problem(folder, tmp_pat
     path, views = tmp_path / "run.apexrec", LiveViews()
     path.unlink(missing_ok=True)
     recorder = Recorder(path)
-    monitor = Monitor(read_gpus=False, keep_ended=True, steers_pools=True, listener=recorder.add)
+    monitor = Monitor(read_gpus=False, keep_ended=True, runs_services=True, listener=recorder.add)
     with ranks(folder, data.draw(st.integers(1, 2))) as processes, monitor:
         for _ in range(data.draw(st.integers(1, 3))):
             for action in data.draw(st.lists(ACTIONS, min_size=1, max_size=5)):

@@ -22,7 +22,7 @@ def me():
 
 def strangers(monkeypatch, listed, who, contained):
     monkeypatch.setattr(tenancy, "is_in_container", lambda: contained)
-    return tenancy.has_strangers(listed, [who], [who])
+    return tenancy.has_other_processes(listed, [who], [who])
 
 
 @pytest.mark.parametrize("contained", [False, True])

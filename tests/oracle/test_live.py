@@ -20,7 +20,7 @@ from apex_gpu.ring.layout import POOLED, RECORD, SEGMENT, Kind
 from apex_gpu.ring.segment import Segment
 from apex_gpu.services.oracle.plan import PLAN
 from apex_gpu.services.oracle.service import Oracle
-from apex_gpu.services.oracle.sharing import Company
+from apex_gpu.services.oracle.sharing import Sharing
 from control.waiting import wait_until
 
 MIB = 2**20
@@ -144,7 +144,7 @@ def test_the_job_outlives_its_oracle_under_the_small_cap(start, folder, apex_com
 def test_a_wrong_oracle_changes_no_result_and_stays_under_the_cap(start, folder):
     job = start(*PROGRAM, LD_PRELOAD=str(SHIM))
     watched, random = Watched(folder), np.random.default_rng(0)
-    oracle = Oracle(watched.segment, lambda _: Company.NONE)
+    oracle = Oracle(watched.segment, lambda _: Sharing.ALONE)
     plan = watched.view["plan"]
     wait_until(lambda: oracle.follow(watched.segment.read_records()) or plan["has_keep_rules"])
     for round_ in range(12):
@@ -169,6 +169,6 @@ def test_the_oracle_survives_any_records(folder):
     records["flags"] |= POOLED
     process.view["counters"]["pool_devices"] = 2**64 - 1
     with np.errstate(all="raise"):
-        Oracle(Segment(process.path), lambda _: Company.OTHERS).follow(records)
-    assert (process.view["plan"]["company"] == Company.OTHERS).all()
+        Oracle(Segment(process.path), lambda _: Sharing.SHARED).follow(records)
+    assert (process.view["plan"]["company"] == Sharing.SHARED).all()
     process.end()

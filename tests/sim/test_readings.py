@@ -12,7 +12,7 @@ from apex_gpu.bench.machine import this_machine
 from apex_gpu.bench.synthetic import SyntheticProcess
 from apex_gpu.ring.folder import create_own_folder
 from apex_gpu.services.monitor import Monitor
-from apex_gpu.services.oracle.sharing import Company, company_on
+from apex_gpu.services.oracle.sharing import Sharing, read_sharing
 from control.waiting import wait_until
 from sim.driver import ok, open_context
 from sim.isolation import simulated
@@ -95,7 +95,7 @@ def with_memory_in_use():
 def test_memory_used_leaves_out_the_drivers_reserve():
     [gpu] = with_memory_in_use()
     assert (gpu.memory_used_bytes, gpu.memory_total_bytes) == (4 * MIB, 1500 * MIB)
-    assert company_on(gpu.uuid) == Company.NONE
+    assert read_sharing(gpu.uuid) == Sharing.ALONE
 
 
 @simulated(

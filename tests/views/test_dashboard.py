@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from apex_gpu.ring.state import Call, Feature
-from apex_gpu.views.dashboard.app import Arrival, Dashboard
+from apex_gpu.views.dashboard.app import Dashboard, NewSnapshot
 from apex_gpu.views.dashboard.history import KEPT_POINTS, History
 from apex_gpu.views.dashboard.once import once_lines
 from apex_gpu.views.dashboard.widgets import bars
@@ -29,7 +29,7 @@ def screens(*script, size=(80, 24)):
                 elif isinstance(action, tuple):
                     await pilot.click(action[0], offset=action[1:])
                 else:
-                    app.post_message(Arrival(action))
+                    app.post_message(NewSnapshot(action))
                 await pilot.pause()
                 await pilot.pause()
                 texts = re.findall(r">([^<>]*)</text>", app.export_screenshot(simplify=True))

@@ -84,10 +84,10 @@ def test_a_killed_process_stops_counting_though_its_child_lives(start, folder):
     job = start(*SMALL_FILES, "env", f"LD_PRELOAD={SHIM}", sys.executable, "-c", FORKS)
     assert job.stdout.readline() == "forked\n"
     create_own_folder()
-    assert UnwatchedCounter().count() == {"EFBIG": 1}
+    assert UnwatchedCounter().collect() == {"EFBIG": 1}
     job.send_signal(signal.SIGKILL)
     job.wait()
-    assert UnwatchedCounter().count() == {} and os.listdir(folder)
+    assert UnwatchedCounter().collect() == {} and os.listdir(folder)
     create_own_folder()
     assert os.listdir(folder) == []
 
@@ -99,7 +99,7 @@ def test_a_run_counts_each_of_its_own_once_and_frees_the_dead(folder, suffix, re
     counter = UnwatchedCounter(run=run)
     for name in (f"{run.id}-1-1", f"{run.id}nested-1-2", "0-1-3"):
         (folder / f"{name}{suffix}.unwatched").touch()
-    assert counter.count() == counter.count() == {reason: 2}
+    assert counter.collect() == counter.collect() == {reason: 2}
     assert len(list(folder.glob("*.unwatched"))) == 2
 
 

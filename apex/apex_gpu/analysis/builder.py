@@ -13,7 +13,7 @@ from apex_gpu.ring.state import State, as_mig_uuid
 from apex_gpu.ring.unwatched import unwatched_lines
 
 
-class Ledger:
+class SnapshotBuilder:
     def __init__(self, horizon: float | None = None) -> None:
         """With a `horizon`, time use and verdicts cover that many recent seconds."""
         self._horizon = horizon

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 PROGRAM = [sys.executable, "-I", "-S", str(Path(__file__).with_name("demangler.py"))]
-MOST_DEATHS, DEATHS_SECONDS = 4, 60.0
+MOST_CRASHES, CRASHES_SECONDS = 4, 60.0
 
 
 class Name(NamedTuple):
@@ -23,26 +23,26 @@ class Name(NamedTuple):
     short: str
 
 
-class _Resting(Exception):
+class _Paused(Exception):
     """Too many names have killed the demangler lately. An exception is not cached."""
 
 
 class _Demangler:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
-        self._deaths = deque([-math.inf] * MOST_DEATHS, MOST_DEATHS)
+        self._crashes = deque([-math.inf] * MOST_CRASHES, MOST_CRASHES)
         self._lock = threading.Lock()
         atexit.register(self._stop)
 
     def name(self, symbol: str) -> Name:
         with self._lock:
-            if time.monotonic() - self._deaths[0] < DEATHS_SECONDS:
-                raise _Resting
+            if time.monotonic() - self._crashes[0] < CRASHES_SECONDS:
+                raise _Paused
             try:
                 return self._ask(symbol)
             except (OSError, ValueError):
                 self._stop()
-                self._deaths.append(time.monotonic())
+                self._crashes.append(time.monotonic())
                 return Name(symbol, symbol)
 
     def _ask(self, symbol: str) -> Name:
@@ -79,7 +79,7 @@ def _known_name(symbol: str) -> Name:
 
 def _name(symbol: str) -> Name:
     if symbol.startswith("_Z"):
-        with suppress(_Resting):
+        with suppress(_Paused):
             return _known_name(symbol)
     return Name(symbol, symbol)
 

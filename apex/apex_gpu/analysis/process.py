@@ -8,7 +8,7 @@ from apex_gpu.analysis.markers import Array
 from apex_gpu.analysis.memory import MemoryAnalysis
 from apex_gpu.analysis.names import short_name
 from apex_gpu.analysis.steps import Pattern, Progress, StepFinder, Usage
-from apex_gpu.analysis.verdict import judge
+from apex_gpu.analysis.verdict import find_verdict
 from apex_gpu.analysis.window import ALLOCATION, COPY, IDLE, SYNC, WAITS
 from apex_gpu.model.events import Update
 from apex_gpu.model.snapshot import Kernel, Operation, Process, Steps, TimeUse
@@ -59,7 +59,7 @@ class ProcessAnalysis:
     def finish(self) -> None:
         """Settles the figures and frees the window, as no more records will come."""
         if self._finder:
-            self._progress, self._finder = self._finder.progress(final=True), None
+            self._progress, self._finder = self._finder.update(final=True), None
 
     def _add_records(self, records: Records, finder: StepFinder) -> None:
         kind, subject = records["kind"].copy(), records["subject"].astype(np.int32)
@@ -93,7 +93,7 @@ class ProcessAnalysis:
     def _current(self) -> Progress:
         if self._progress is None:
             assert self._finder
-            self._progress = self._finder.progress(final=False)
+            self._progress = self._finder.update(final=False)
         return self._progress
 
     def step_span(self) -> StepSpan | None:
@@ -116,7 +116,7 @@ class ProcessAnalysis:
             kernels=self._kernels,
             steps=steps,
             time_use=use,
-            verdict=judge(use, utilization) if use else None,
+            verdict=find_verdict(use, utilization) if use else None,
             energy=self.meter.energy(span),
             last_operations=self._last_operations(),
             memory=self.memory.snapshot(steps),

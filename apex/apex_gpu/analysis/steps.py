@@ -98,7 +98,8 @@ class StepFinder:
             self._window.slide()
             self._settled_length = self._searched_length = self._window.length
 
-    def progress(self, final: bool) -> Progress:
+    def update(self, final: bool) -> Progress:
+        """Searches for steps again if that is due."""
         length = self._window.length
         if length > self._searched_length and (
             final

@@ -13,7 +13,7 @@ TAKING_TURNS_BUSY_SHARE = 0.5
 LONG_WAIT_SECONDS = 200e-6
 
 
-def judge(use: TimeUse, utilization: float | None) -> Verdict | None:
+def find_verdict(use: TimeUse, utilization: float | None) -> Verdict | None:
     """NVML's `utilization` stands in where no kernel was timed, as in graph replays."""
     if use.launches < FEWEST_LAUNCHES and use.seconds < FEWEST_SECONDS:
         return None

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from apex_gpu.bench.contenders import Contender, rotated
 from apex_gpu.bench.results import Measurement
 from apex_gpu.bench.worker_group import Team, dismiss, killed_afterwards, wait_until_ready
-from apex_gpu.bench.worker_process import last_words
+from apex_gpu.bench.worker_process import error_line
 from apex_gpu.bench.workspace import Workspace
 from apex_gpu.errors import ApexError
 
@@ -50,7 +50,7 @@ def start_up(
                 if measured.error is None:
                     measured.step_seconds.append(_seconds_to_first_line(contender, space))
             except subprocess.CalledProcessError as error:
-                measured.error = last_words(error.stderr)
+                measured.error = error_line(error.stderr)
             except (subprocess.TimeoutExpired, ApexError) as error:
                 measured.error = str(error)
     return results

@@ -18,7 +18,7 @@ class ContenderFailed(Exception):
     """One contender is out; the others go on."""
 
 
-def last_words(log: str) -> str:
+def error_line(log: str) -> str:
     """The line of a dead program's stderr that most likely says why it died."""
     lines = [line.strip() for line in log.splitlines() if line.strip()]
     errors = [line for line in lines if "error" in line.split(":")[0].lower()]
@@ -90,5 +90,5 @@ class WorkerProcess:
     def _death(self) -> ContenderFailed:
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(5)
-        why = last_words(self.log.read_text(errors="replace"))
+        why = error_line(self.log.read_text(errors="replace"))
         return ContenderFailed(f"exit status {self.process.returncode}: {why}")

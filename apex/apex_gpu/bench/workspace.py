@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import apex_gpu
-from apex_gpu.bench.worker_process import last_words
+from apex_gpu.bench.worker_process import error_line
 from apex_gpu.errors import ApexError
 from apex_gpu.job.baseline import check_baseline_is_plain
 from apex_gpu.job.startup import original_environment
@@ -61,7 +61,7 @@ class Workspace:
         except (OSError, subprocess.TimeoutExpired) as error:
             raise Skipped(f"it needs a C compiler, and `{compiler[0]}` does not run") from error
         if built.returncode:
-            raise Skipped(f"it does not compile: {last_words(built.stderr)}")
+            raise Skipped(f"it does not compile: {error_line(built.stderr)}")
         return program
 
 

@@ -15,7 +15,7 @@ from apex_gpu.errors import ApexError, say
 from apex_gpu.job.outputs import ReportFile
 from apex_gpu.job.supervisor import Job
 from apex_gpu.ring.folder import POLL_SECONDS, Run, folder_problem
-from apex_gpu.services.governor.options import Wishes
+from apex_gpu.services.governor.options import GovernorOptions
 
 if TYPE_CHECKING:
     from apex_gpu.services.governor.service import Governor
@@ -23,18 +23,18 @@ if TYPE_CHECKING:
 
 HEAD_START_SECONDS, HEAD_START_POLL_SECONDS = 0.3, 0.005
 FINISH_SECONDS = 60
-IMPATIENT = {signal.SIGINT, signal.SIGTERM}
+ABORT_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunOptions:
     run: Run
     simulate: bool
     quiet: bool
     report: ReportFile | None
     recording: Path | None
     metrics_address: tuple[str, int] | None
-    governing: Wishes | None
+    governing: GovernorOptions | None
 
 
 class ControlPlane:
@@ -43,7 +43,7 @@ class ControlPlane:
     It inherits the supervisor's blocked signals and leaves its group, so it outlives the job.
     """
 
-    def __init__(self, plan: Plan, job: Job) -> None:
+    def __init__(self, options: RunOptions, job: Job) -> None:
         self._channel, theirs = socket.socketpair()
         self._pid = os.fork()
         if self._pid == 0:
@@ -51,10 +51,10 @@ class ControlPlane:
                 os.setpgid(0, 0)
                 job.kill_on_exit.close()
                 self._channel.close()
-                _watch(plan, theirs)
+                _watch(options, theirs)
                 if _is_closed(theirs):
-                    job.wait_for_death()
-                    plan.run.release()
+                    job.wait_for_exit()
+                    options.run.release()
             except Exception as error:
                 say(f"the control plane failed, which does not affect the job: {error!r}")
             finally:
@@ -70,11 +70,11 @@ class ControlPlane:
             return
         with suppress(ProcessLookupError):
             os.kill(self._pid, signal.SIGCONT)  # Left stopped, it would hold up the job's end.
-        while signal.sigtimedwait(IMPATIENT, 0):
+        while signal.sigtimedwait(ABORT_SIGNALS, 0):
             pass  # Those were meant for the job.
         deadline = time.monotonic() + FINISH_SECONDS
         while not select.select([self._channel], [], [], POLL_SECONDS)[0]:
-            if time.monotonic() > deadline or signal.sigtimedwait(IMPATIENT, 0):
+            if time.monotonic() > deadline or signal.sigtimedwait(ABORT_SIGNALS, 0):
                 say("stopped waiting for the summary and the report")
                 os.kill(self._pid, signal.SIGKILL)
                 break
@@ -101,13 +101,13 @@ def _ends_at_once_without_cuda(run: Run, channel: socket.socket) -> bool:
     return False
 
 
-def _start_governor(plan: Plan) -> "Governor | None":
-    if plan.governing is None:
+def _start_governor(options: RunOptions) -> "Governor | None":
+    if options.governing is None:
         return None
     from apex_gpu.services.governor.service import Governor
 
     try:
-        return Governor(plan.governing, plan.simulate)
+        return Governor(options.governing, options.simulate)
     except ApexError as error:
         say(f"the job runs on ungoverned: {error.message}")
         return None
@@ -136,11 +136,11 @@ def _follow(
         monitor.wait(governor.seconds_until_due if governor else math.inf, *files)
 
 
-def _watch(plan: Plan, channel: socket.socket) -> None:
-    has_a_service = plan.metrics_address or plan.governing
-    is_over = not has_a_service and _ends_at_once_without_cuda(plan.run, channel)
-    if is_over and not plan.report and not plan.recording and not folder_problem():
-        _explain_absence(plan)
+def _watch(options: RunOptions, channel: socket.socket) -> None:
+    has_a_service = options.metrics_address or options.governing
+    is_over = not has_a_service and _ends_at_once_without_cuda(options.run, channel)
+    if is_over and not options.report and not options.recording and not folder_problem():
+        _explain_absence(options)
         return
 
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -149,10 +149,12 @@ def _watch(plan: Plan, channel: socket.socket) -> None:
     from apex_gpu.views.report import report_json
     from apex_gpu.views.summary import summary_lines
 
-    recorder = Recorder(plan.recording) if plan.recording else None
-    monitor = Monitor(run=plan.run, steers_pools=True, listener=recorder.add if recorder else None)
-    with _start_governor(plan) or nullcontext() as governor:
-        _follow(monitor, governor, plan.metrics_address, channel)
+    recorder = Recorder(options.recording) if options.recording else None
+    monitor = Monitor(
+        run=options.run, runs_services=True, listener=recorder.add if recorder else None
+    )
+    with _start_governor(options) or nullcontext() as governor:
+        _follow(monitor, governor, options.metrics_address, channel)
     # Nothing arrives if the supervisor was killed.
     status = int(message) if (message := channel.recv(16)) else None
     snapshot = monitor.final_snapshot()
@@ -160,21 +162,21 @@ def _watch(plan: Plan, channel: socket.socket) -> None:
         snapshot = replace(snapshot, governing=governor.statuses())
     if recorder:
         recorder.close(status)
-    if plan.report:
-        plan.report.write(report_json(snapshot, simulated=plan.simulate, exit_status=status))
+    if options.report:
+        options.report.write(report_json(snapshot, simulated=options.simulate, exit_status=status))
     if not snapshot.processes and not snapshot.problems:
-        _explain_absence(plan)
-    elif not plan.quiet:
+        _explain_absence(options)
+    elif not options.quiet:
         for line in summary_lines(snapshot, failed=bool(status)):
             say(line)
 
 
-def _explain_absence(plan: Plan) -> None:
-    if plan.quiet:
+def _explain_absence(options: RunOptions) -> None:
+    if options.quiet:
         return
     import ctypes
 
-    if plan.simulate:
+    if options.simulate:
         say(
             "no CUDA process was seen on the simulated GPU, which runs driver-API programs "
             "only (the CUDA runtime, and so PyTorch, needs a real driver)"

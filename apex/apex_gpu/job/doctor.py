@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from apex_gpu.analysis.energy_counter import EnergyMeter, EnergyUnavailable
 from apex_gpu.errors import ApexError
-from apex_gpu.job.demo.runner import NoGpu, run_trial
+from apex_gpu.job.demo.runner import NoGpu, run_demo
 from apex_gpu.job.environment import MIMALLOC_ADVICE, find_mimalloc, with_simulator
 from apex_gpu.job.loader import loadable
 from apex_gpu.paths import SHIM
@@ -62,19 +62,19 @@ def _kernels(env: Mapping[str, str]) -> Iterator[Finding]:
     # Deferring is forced, so that what is left is what this machine rules out.
     env = {**env, "APEX_SUBMIT": "always"}
     try:
-        trial = run_trial(STEPS, env)
+        demo = run_demo(STEPS, env)
     except NoGpu as error:
         yield Finding("note", "GPU", f"none: {error}; the next checks use the simulator")
-        trial = run_trial(STEPS, with_simulator(env))
-    label = " (simulated)" if trial.simulated else ""
-    major, minor = divmod(trial.plain["driver_version"], 1000)
-    yield Finding("ok", "GPU", f"{trial.plain['device']}, CUDA {major}.{minor // 10}{label}")
+        demo = run_demo(STEPS, with_simulator(env))
+    label = " (simulated)" if demo.simulated else ""
+    major, minor = divmod(demo.plain["driver_version"], 1000)
+    yield Finding("ok", "GPU", f"{demo.plain['device']}, CUDA {major}.{minor // 10}{label}")
 
-    seen = f"APEX saw {trial.report['launches']} of {trial.plain['launches']} launches"
-    results = f"the results {'match' if trial.results_match else 'differ'}"
-    works = trial.saw_every_launch and trial.results_match
+    seen = f"APEX saw {demo.report['launches']} of {demo.plain['launches']} launches"
+    results = f"the results {'match' if demo.results_match else 'differ'}"
+    works = demo.saw_every_launch and demo.results_match
     yield Finding("ok" if works else "FAIL", "kernels", f"{seen}, and {results}{label}")
-    for process in trial.report["processes"]:
+    for process in demo.report["processes"]:
         if deferred := process["launches_deferred"]:
             yield Finding("ok", "submit", f"{deferred} launches were deferred{label}")
         elif inline := process["inline_launches"]:

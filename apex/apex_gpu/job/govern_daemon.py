@@ -8,7 +8,7 @@ from apex_gpu.analysis.nvml import start_nvml
 from apex_gpu.errors import ApexError, say
 from apex_gpu.model.snapshot import Governing
 from apex_gpu.services.governor.errors import Taken
-from apex_gpu.services.governor.options import Wishes
+from apex_gpu.services.governor.options import GovernorOptions
 from apex_gpu.services.governor.service import Governor, load, open_state_folder
 from apex_gpu.services.monitor import Monitor
 from apex_gpu.views.governor import governor_lines
@@ -22,15 +22,15 @@ def _log(status: Governing) -> None:
         say(f"{', '.join(status.gpus) or 'unknown GPU'}: {line}")
 
 
-def serve(wishes: Wishes, simulate: bool) -> None:
+def serve(options: GovernorOptions, simulate: bool) -> None:
     stops: list[int] = []
     for number in STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda received, _: stops.append(received))
     logged: set[tuple[object, ...]] = set()
-    with Governor(wishes, simulate, _log) as governor, Monitor(all_users=True) as monitor:
-        action = "a dry run: watching" if wishes.dry_run else "governing"
-        say(f"{action} jobs under APEX, with a slow-down of at most {100 * wishes.budget:g}%")
+    with Governor(options, simulate, _log) as governor, Monitor(all_users=True) as monitor:
+        action = "a dry run: watching" if options.dry_run else "governing"
+        say(f"{action} jobs under APEX, with a slow-down of at most {100 * options.budget:g}%")
         while not stops:
             if governor.is_due:
                 governor.step(monitor.snapshot())

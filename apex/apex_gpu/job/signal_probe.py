@@ -21,18 +21,18 @@ SCRIPT = 'for n in {}; do trap "exit $n" $n; done; read line; exit 0'.format(
 )
 
 
-class Witness:
+class SignalProbe:
     def __init__(self, command: Sequence[str], signals: Set[int]) -> None:
         self._signals = signals
-        self._arguments = ["sh", "-c", SCRIPT, "signal-witness", *command]
+        self._arguments = ["sh", "-c", SCRIPT, "signal-probe", *command]
         self._start()
 
     def _start(self) -> None:
         self.pid: int | None = None
-        self._last_death, self._remembered_until = 0, 0.0
+        self._last_signal, self._remembered_until = 0, 0.0
         # An error that ended the supervisor would end the job.
         with suppress(OSError):
-            self.pid, self._lifeline = self._spawn()
+            self.pid, self._stdin = self._spawn()
 
     def _spawn(self) -> tuple[int, int]:
         """Returns its pid, and the descriptor whose closing ends it."""
@@ -54,26 +54,26 @@ class Witness:
             os.close(reader)
         return pid, writer
 
-    def dismiss(self) -> int | None:
+    def stop(self) -> int | None:
         """Ends the shell. Returns the signal that ended it, if one came first."""
         if self.pid is None:
             return None
-        os.close(self._lifeline)
+        os.close(self._stdin)
         os.kill(self.pid, signal.SIGCONT)
         return _ending_signal(os.waitpid(self.pid, 0)[1])
 
-    def also_received(self, number: int) -> bool:
-        came_first = self._last_death == number and time.monotonic() < self._remembered_until
+    def check_and_restart(self, number: int) -> bool:
+        came_first = self._last_signal == number and time.monotonic() < self._remembered_until
         time.sleep(SENDER_SECONDS)
-        came_now = self.dismiss() == number
+        came_now = self.stop() == number
         self._start()
         return came_first or came_now
 
     def replace(self, status: int) -> None:
         """For when the shell was found dead: the same signal may be on its way here."""
-        os.close(self._lifeline)
+        os.close(self._stdin)
         self._start()
-        self._last_death = _ending_signal(status)
+        self._last_signal = _ending_signal(status)
         self._remembered_until = time.monotonic() + MEMORY_SECONDS
 
 

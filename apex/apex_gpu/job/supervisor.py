@@ -14,7 +14,7 @@ from typing import NoReturn
 from apex_gpu.job.environment import with_own_pid
 from apex_gpu.job.kill_on_exit import KillOnExit
 from apex_gpu.job.program import cannot_start, execute, restore_dispositions
-from apex_gpu.job.signal_probe import Witness
+from apex_gpu.job.signal_probe import SignalProbe
 from apex_gpu.job.startup import original_dispositions
 
 SENT_BY_KERNEL = 0x80
@@ -26,7 +26,7 @@ ORDINARY = WATCHED - JOB_CONTROL - {signal.SIGCHLD}
 TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 # The terminal sends these to the whole group.
 FROM_TERMINAL = JOB_CONTROL | {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH}
-DEATH_SECONDS, DEATH_POLL_SECONDS = 60, 0.01
+EXIT_SECONDS, EXIT_POLL_SECONDS = 60, 0.01
 
 
 class SignalState:
@@ -84,33 +84,33 @@ class Job:
             raise OSError(int(failure), None)
         return pid
 
-    def wait_for_death(self) -> None:
+    def wait_for_exit(self) -> None:
         """For others than its parent. Its files stay locked until its last thread ends."""
         import psutil
 
-        deadline = time.monotonic() + DEATH_SECONDS
+        deadline = time.monotonic() + EXIT_SECONDS
         with suppress(psutil.Error):
             process = psutil.Process(self.pid)
             while process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
                 if time.monotonic() > deadline:
                     return
-                time.sleep(DEATH_POLL_SECONDS)
+                time.sleep(EXIT_POLL_SECONDS)
 
     def wait(self) -> int:
         """Returns the job's exit status, or minus the signal that killed it."""
-        witness = Witness(self._command, ORDINARY)
+        probe = SignalProbe(self._command, ORDINARY)
         while True:
             received = signal.sigwaitinfo(WATCHED)
             if received.si_signo != signal.SIGCHLD:
-                self._pass_on(received, witness)
-            elif (status := self._reap(witness)) is not None:
-                witness.dismiss()
+                self._pass_on(received, probe)
+            elif (status := self._reap(probe)) is not None:
+                probe.stop()
                 return status
             if self._is_stopped and (stop := self._requested_stop):
                 self._requested_stop = None
                 _take_default_action(stop)
 
-    def _reap(self, witness: Witness) -> int | None:
+    def _reap(self, probe: SignalProbe) -> int | None:
         # Any child, because as pid 1 this process inherits every orphan.
         while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
             pid, status = change
@@ -119,19 +119,20 @@ class Job:
                 return os.waitstatus_to_exitcode(status)
             if pid == self.pid:
                 self._is_stopped = os.WIFSTOPPED(status)
-            elif pid == witness.pid and has_ended:
-                witness.replace(status)
+            elif pid == probe.pid and has_ended:
+                probe.replace(status)
         return None
 
-    def _pass_on(self, received: signal.struct_siginfo, witness: Witness) -> None:
+    def _pass_on(self, received: signal.struct_siginfo, probe: SignalProbe) -> None:
         number = received.si_signo
         if number in JOB_CONTROL:
             self._requested_stop = number if number in STOPS else None
-        if not self._job_has_had(received, witness):
+        if not self._check_delivery(received, probe):
             with suppress(OSError):
                 os.kill(self.pid, number)
 
-    def _job_has_had(self, received: signal.struct_siginfo, witness: Witness) -> bool:
+    def _check_delivery(self, received: signal.struct_siginfo, probe: SignalProbe) -> bool:
+        """Returns whether the job has had the signal too. It restarts the probe."""
         number = received.si_signo
         if received.si_pid in (self.pid, os.getpid()):
             return True
@@ -140,7 +141,7 @@ class Job:
         if received.si_code == SENT_BY_KERNEL and number in FROM_TERMINAL:
             return True
         # Stopping or continuing twice does no harm, and these must not be held up.
-        if number in JOB_CONTROL or not witness.also_received(number):
+        if number in JOB_CONTROL or not probe.check_and_restart(number):
             return False
         # `timeout` signals its child and then the group; the job would have seen those as one.
         signal.sigtimedwait({number}, 0)

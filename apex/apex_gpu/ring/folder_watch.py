@@ -15,7 +15,7 @@ EVENT = struct.Struct("iIII")  # struct inotify_event, before its name
 EVENT_BYTES = 65536
 
 
-class Bell:
+class FolderWatch:
     """It is readable after a change. Raises OSError where inotify is missing or used up."""
 
     def __init__(self) -> None:
@@ -28,22 +28,22 @@ class Bell:
     def close(self) -> None:
         os.close(self._inotify)
 
-    def has_rung(self, prefixes: dict[Path, str]) -> bool:
+    def take_changes(self, prefixes: dict[Path, str]) -> bool:
         """Since the last call, for a name that starts with its folder's prefix.
 
-        A folder that is listened to only from now on counts as well.
+        A folder that is watched only from now on counts as well.
         """
-        rang = False
+        changed = False
         for folder, prefix in prefixes.items():
             watch = lib.inotify_add_watch(self._inotify, os.fsencode(folder), CHANGES)
             # What cannot be read has nothing to wait for.
             if watch < 0 and ffi.errno == errno.EACCES:
                 continue
-            rang |= _checked(watch) not in self._prefixes
+            changed |= _checked(watch) not in self._prefixes
             self._prefixes[watch] = prefix.encode()
         for watch, name in self._events():
-            rang |= not name or name.startswith(self._prefixes.get(watch, b""))
-        return rang
+            changed |= not name or name.startswith(self._prefixes.get(watch, b""))
+        return changed
 
     def _events(self) -> Iterator[tuple[int, bytes]]:
         with suppress(BlockingIOError):

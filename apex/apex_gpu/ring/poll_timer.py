@@ -8,9 +8,9 @@ from typing import Protocol
 
 from apex_gpu._reader import lib
 from apex_gpu.ring.folder import POLL_SECONDS, own_folder, user_folders
-from apex_gpu.ring.folder_watch import Bell
+from apex_gpu.ring.folder_watch import FolderWatch
 
-# Well over the shim's pause, so that it is sure to ring for whatever comes next.
+# Well over the shim's pause, so that it is sure to wake readers for whatever comes next.
 QUIET_SECONDS = 3 * lib.APEX_PAUSE_MILLISECONDS / 1000
 # For a process that can no longer reach its file by name, and to see who else uses its GPU.
 LONGEST_SLEEP = 10.0
@@ -22,19 +22,19 @@ class File(Protocol):
     def fileno(self) -> int: ...
 
 
-class Pace:
+class PollTimer:
     """For the segments whose names start with `prefix`."""
 
     def __init__(self, all_users: bool, prefix: str) -> None:
         self._all_users, self._prefix = all_users, prefix
-        self._bell: Bell | None = None
+        self._watch: FolderWatch | None = None
         self._interval = POLL_SECONDS
         self.stay_awake()
 
     def close(self) -> None:
-        if self._bell:
-            self._bell.close()
-            self._bell = None
+        if self._watch:
+            self._watch.close()
+            self._watch = None
 
     def stay_awake(self) -> None:
         self._awake_until = time.monotonic() + QUIET_SECONDS
@@ -42,22 +42,22 @@ class Pace:
     def wait(self, seconds: float, files: Sequence[File]) -> None:
         """Returns when a poll is due, after `seconds`, or when one of `files` is readable."""
         deadline = time.monotonic() + min(seconds, LONGEST_SLEEP)
-        if not (bell := self._silent_bell()):
+        if not (watch := self._arm_watch()):
             readable(files, min(seconds, self._interval))
             self._interval = min(POLL_SECONDS, POLL_GROWTH * self._interval)
             return
         self._interval = FIRST_POLL_SECONDS
-        while readable([bell, *files], deadline - time.monotonic()) == [bell]:
-            if not self._silent_bell() or time.monotonic() >= deadline:
+        while readable([watch, *files], deadline - time.monotonic()) == [watch]:
+            if not self._arm_watch() or time.monotonic() >= deadline:
                 return
 
-    def _silent_bell(self) -> Bell | None:
+    def _arm_watch(self) -> FolderWatch | None:
         if time.monotonic() < self._awake_until:
             return None
         try:
-            self._bell = self._bell or Bell()
-            if not self._bell.has_rung(self._prefixes()):
-                return self._bell
+            self._watch = self._watch or FolderWatch()
+            if not self._watch.take_changes(self._prefixes()):
+                return self._watch
         except OSError:
             pass
         self.stay_awake()

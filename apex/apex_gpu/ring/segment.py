@@ -129,10 +129,10 @@ class Segment:
         records = np.empty(min(max(waiting, 0), lib.APEX_RING_RECORDS), RECORD)
         target, file = ffi.from_buffer("struct apex_record[]", records), self._file.fileno()
         count = lib.apex_ring_read(file, self._cursor, target, len(records), self._dropped)
-        self.current_names()
+        self.read_names()
         return records[: _whole(count)]
 
-    def current_names(self) -> list[str]:
+    def read_names(self) -> list[str]:
         count = _whole(lib.apex_count_names(self._file.fileno()))
         if count > len(self.names):
             for offset, length, _ in self._read_part("names", len(self.names), count).tolist():
@@ -145,7 +145,7 @@ class Segment:
     def read_state(self, alive: bool = True) -> State:
         """`alive` is the caller's to say, as it must be asked before the last records are read."""
         self._check_size()
-        names, counters, now = self.current_names(), self._read("counters"), lib.apex_ticks()
+        names, counters, now = self.read_names(), self._read("counters"), lib.apex_ticks()
         totals = {name: int(counters[name]) for name in COUNTERS}
         totals["last_call_ticks"] = max(totals["last_call_ticks"], self._newest_record_ticks())
         submitted = self.word("operations_submitted")

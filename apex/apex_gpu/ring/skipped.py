@@ -9,7 +9,7 @@ from apex_gpu.support.text import counted
 MOST_PROBLEMS = 10
 
 
-class PassedOver:
+class SkippedSegments:
     """With `keeps_problems`, a problem is reported even after its file has gone."""
 
     def __init__(self, keeps_problems: bool) -> None:

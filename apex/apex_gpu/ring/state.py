@@ -70,7 +70,7 @@ class Dag:
     tasks: list[int]  # in the program's order, each an index into `symbols`
     barriers: list[int]
     edges: list[list[int]]  # earlier task, later task, and bits of enum apex_hazard
-    ordered_seconds: float | None = None  # the shortest launch of each kind in its trial
+    ordered_seconds: float | None = None  # the shortest launch of each kind while both were timed
     branched_seconds: float | None = None
 
     def __post_init__(self) -> None:

@@ -34,8 +34,8 @@ class UnwatchedCounter:
         self._counted: set[Path] = set()
         self._counts = Counter[str]()
 
-    def count(self) -> dict[str, int]:
-        """By reason."""
+    def collect(self) -> dict[str, int]:
+        """By reason. For a run, it removes the files of those that have ended."""
         if self._run is None:
             return Counter(map(_reason, filter(_is_alive, users_marker_paths(self._all_users))))
         self._counted = set(filter(os.path.lexists, self._counted))

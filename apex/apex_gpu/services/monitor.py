@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from apex_gpu.analysis.builder import Ledger
+from apex_gpu.analysis.builder import SnapshotBuilder
 from apex_gpu.analysis.gpus import GpuReader
 from apex_gpu.model.events import Event, GpuReadings, Omissions, Update
 from apex_gpu.model.snapshot import Snapshot
@@ -31,14 +31,14 @@ from apex_gpu.ring.folder import (
     users_segment_paths,
 )
 from apex_gpu.ring.layout import RECORD, Records
-from apex_gpu.ring.poll_timer import File, Pace
+from apex_gpu.ring.poll_timer import File, PollTimer
 from apex_gpu.ring.segment import Segment, SegmentError
-from apex_gpu.ring.skipped import MOST_PROBLEMS, PassedOver
+from apex_gpu.ring.skipped import MOST_PROBLEMS, SkippedSegments
 from apex_gpu.ring.state import Schedule
 from apex_gpu.ring.unwatched import UnwatchedCounter
 from apex_gpu.services.governor.status import published
 from apex_gpu.services.oracle.service import Oracle
-from apex_gpu.services.oracle.sharing import Company, company_on
+from apex_gpu.services.oracle.sharing import Sharing, read_sharing
 from apex_gpu.services.scheduler.code_checker import CodeChecker
 from apex_gpu.services.scheduler.published import published_schedule
 from apex_gpu.support.text import counted, printable
@@ -51,7 +51,7 @@ RECENT_SECONDS = 30.0
 FILES_A_PROCESS, OTHER_FILES = 2, 64
 
 
-class _Follower:
+class _ProcessReader:
     """Empties a ring often, and hands its records on in batches that are worth analysing."""
 
     def __init__(self, segment: Segment, emit: Callable[[Event], None]) -> None:
@@ -65,9 +65,9 @@ class _Follower:
         self.scheduler: CodeChecker | None = None
 
     @property
-    def patience(self) -> float:
+    def longest_sleep(self) -> float:
         """How long it can go without a poll, while its process writes no record."""
-        services = (each.patience for each in (self.oracle, self.scheduler) if each)
+        services = (each.longest_sleep for each in (self.oracle, self.scheduler) if each)
         # A process that waits for its GPU is not idle, and its power is worth following.
         return min([UPDATE_SECONDS if self._is_waiting else math.inf, *services])
 
@@ -107,7 +107,7 @@ class Monitor:
 
     Given a `run`, it follows that job alone, keeps ended processes and judges their whole life.
     Otherwise ended processes disappear, and `time_use` and the verdict cover the last 30 seconds.
-    With `steers_pools` it is their oracle and scheduler, except
+    With `runs_services` it is their oracle and scheduler, except
     for those that have another `apex run`.
     """
 
@@ -118,15 +118,15 @@ class Monitor:
         run: Run | None = None,
         read_gpus: bool = True,
         keep_ended: bool = False,
-        steers_pools: bool = False,
+        runs_services: bool = False,
         listener: Callable[[Event], None] | None = None,
     ) -> None:
         self._all_users, self._run, self._listener = all_users, run, listener
         self._reads_gpus, self._keeps_ended = read_gpus, keep_ended or run is not None
-        self._steers_pools = steers_pools
-        self._ledger = Ledger(None if run else RECENT_SECONDS)
-        self._followers: dict[Path, _Follower] = {}
-        self._passed_over = PassedOver(keeps_problems=run is not None)
+        self._steers_pools = runs_services
+        self._builder = SnapshotBuilder(None if run else RECENT_SECONDS)
+        self._readers: dict[Path, _ProcessReader] = {}
+        self._skipped = SkippedSegments(keeps_problems=run is not None)
         self._unwatched = UnwatchedCounter(all_users, run)
         self._omissions = Omissions({}, [])
         self._unknown_gpus: set[str] = set()
@@ -137,15 +137,15 @@ class Monitor:
         files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._most_followed = min(MOST_PROCESSES, max(1, (files - OTHER_FILES) // FILES_A_PROCESS))
         self._left_out = 0
-        self._pace = Pace(all_users, run.id if run else "")
+        self._timer = PollTimer(all_users, run.id if run else "")
 
     def __enter__(self) -> "Monitor":
         return self
 
     def __exit__(self, *_: object) -> None:
-        while self._followers:
-            self._followers.popitem()[1].segment.close()
-        self._pace.close()
+        while self._readers:
+            self._readers.popitem()[1].segment.close()
+        self._timer.close()
         self._stop_analysing()
 
     def watch(self, seconds: float) -> None:
@@ -157,8 +157,8 @@ class Monitor:
 
     def wait(self, seconds: float = math.inf, *files: File) -> None:
         """Sleeps until a poll is due, `seconds` have passed, or one of `files` is readable."""
-        self._pace.wait(
-            min([seconds, *(each.patience for each in self._followers.values())]), files
+        self._timer.wait(
+            min([seconds, *(each.longest_sleep for each in self._readers.values())]), files
         )
 
     def poll(self) -> None:
@@ -173,7 +173,7 @@ class Monitor:
         """Looks for steps once more, also in processes that live on. It ends the monitor's use."""
         self._poll(update=True)
         self._stop_analysing()
-        self._ledger.finish()
+        self._builder.finish()
         return self._snapshot()
 
     def _stop_analysing(self) -> None:
@@ -193,13 +193,13 @@ class Monitor:
 
     def _note_omissions(self) -> None:
         # A path may hold any bytes, and a recording only text.
-        omissions = Omissions(self._unwatched.count(), list(map(printable, self._problems())))
+        omissions = Omissions(self._unwatched.collect(), list(map(printable, self._problems())))
         if omissions != self._omissions:
             self._omissions = omissions
             self._emit(omissions)
 
     def _problems(self) -> Iterator[str]:
-        yield from self._passed_over.problems()
+        yield from self._skipped.problems()
         folders = filter(os.path.isdir, user_folders(self._all_users))
         if closed := [str(each) for each in folders if not os.access(each, os.R_OK | os.X_OK)]:
             yield f"no permission to read {', '.join(closed[:MOST_PROBLEMS])}"
@@ -217,29 +217,29 @@ class Monitor:
             yield f"no readings of {', '.join(unknown)}, which NVML does not list"
 
     def _snapshot(self) -> Snapshot:
-        snapshot = self._ledger.snapshot(time.time(), [])
+        snapshot = self._builder.snapshot(time.time(), [])
         simulated = any(gpu.simulated for gpu in snapshot.gpus)
         ids = {process.identity.id for process in snapshot.processes}
         return replace(snapshot, governing=published(simulated, ids))
 
     def _emit(self, event: Event) -> None:
-        self._ledger.add(event)
+        self._builder.add(event)
         if self._listener:
             self._listener(event)
 
     def _poll(self, update: bool) -> None:
         self._discover()
         has_news = False
-        for path, follower in list(self._followers.items()):
+        for path, reader in list(self._readers.items()):
             try:
                 # Asked first, so that a dead process's last records are all read.
-                alive = follower.segment.is_alive()
-                if follower.read():
-                    self._pace.stay_awake()
+                alive = reader.segment.is_alive()
+                if reader.read():
+                    self._timer.stay_awake()
                 # Energy counts from the first kernel, so that one is not kept waiting.
-                starts = not follower.gpus and follower.segment.has_used_a_gpu()
+                starts = not reader.gpus and reader.segment.has_used_a_gpu()
                 if update or starts or not alive:
-                    follower.send(alive)
+                    reader.send(alive)
                 has_news |= starts or not alive
                 if not alive:
                     self._retire(path, None)
@@ -253,16 +253,16 @@ class Monitor:
 
     def _discover(self) -> None:
         paths = self._run.segment_paths() if self._run else users_segment_paths(self._all_users)
-        new = list(set(paths) - self._followers.keys() - self._passed_over.paths)
-        room = self._most_followed - len(self._followers)
+        new = list(set(paths) - self._readers.keys() - self._skipped.paths)
+        room = self._most_followed - len(self._readers)
         self._left_out = len(new[room:])
         for path in new[:room]:
             try:
                 segment = Segment(path)
-                self._followers[path] = _Follower(segment, self._emit)
+                self._readers[path] = _ProcessReader(segment, self._emit)
                 if self._steers_pools and (self._run or not segment.identity.run):
-                    self._followers[path].oracle = Oracle(segment, self._company_on)
-                    self._followers[path].scheduler = self._scheduler_for(segment)
+                    self._readers[path].oracle = Oracle(segment, self._read_sharing)
+                    self._readers[path].scheduler = self._scheduler_for(segment)
                 if not self._run and not self._has_polled:
                     segment.skip_history()
             except FileNotFoundError:
@@ -271,40 +271,40 @@ class Monitor:
                 self._retire(path, error)
         self._has_polled = True
         # A process whose file was deleted has no way to wake its readers.
-        if self._followers.keys() - set(paths):
-            self._pace.stay_awake()
-        self._passed_over.forget_deleted(paths)
+        if self._readers.keys() - set(paths):
+            self._timer.stay_awake()
+        self._skipped.forget_deleted(paths)
 
     def _retire(self, path: Path, error: Exception | None) -> None:
-        self._passed_over.add(path, error)
-        if follower := self._followers.pop(path, None):
-            follower.segment.close()
+        self._skipped.add(path, error)
+        if reader := self._readers.pop(path, None):
+            reader.segment.close()
             if self._keeps_ended:
-                self._ledger.retire(follower.segment.identity.id)
+                self._builder.retire(reader.segment.identity.id)
             else:
-                self._ledger.forget(follower.segment.identity.id)
+                self._builder.forget(reader.segment.identity.id)
             if self._run:
                 self._run.discard(path)
 
     def _read_gpus(self) -> None:
-        in_use = self._ledger.gpus_in_use()
+        in_use = self._builder.gpus_in_use()
         if not self._reads_gpus or (self._run and not in_use):
             return
-        readings = self._started_gpu_reader().read(in_use if self._run else None)
+        readings = self._start_gpu_reader().read(in_use if self._run else None)
         if not self._run:
-            self._ledger.forget_gpus()
+            self._builder.forget_gpus()
             self._unknown_gpus.clear()
         self._emit(GpuReadings(time.time(), readings))
         unknown = self._unknown_gpus | in_use
-        self._unknown_gpus = {uuid for uuid in unknown if not self._ledger.has_readings_of(uuid)}
+        self._unknown_gpus = {uuid for uuid in unknown if not self._builder.has_readings_of(uuid)}
 
-    def _company_on(self, uuid: str) -> Company:
-        self._started_gpu_reader().start()
-        return company_on(uuid)
+    def _read_sharing(self, uuid: str) -> Sharing:
+        self._start_gpu_reader().start()
+        return read_sharing(uuid)
 
-    def _started_gpu_reader(self) -> GpuReader:
-        simulated = self._ledger.has_simulated_process() or any(
-            each.segment.identity.simulated for each in self._followers.values()
+    def _start_gpu_reader(self) -> GpuReader:
+        simulated = self._builder.has_simulated_process() or any(
+            each.segment.identity.simulated for each in self._readers.values()
         )
         if self._gpu_reader is None:
             self._gpu_reader = GpuReader(simulate=simulated and self._run is not None)

@@ -18,7 +18,7 @@ def status_lines(snapshot: Snapshot) -> Iterator[str]:
     for process in snapshot.processes:
         yield f"{process.label}: {diagnosis(process)}"
         yield f"  {'; '.join([counted(process.work, 'launch'), *_features(process)])}"
-        for line in last_moments(process):
+        for line in activity_lines(process):
             yield f"  {line}"
     yield from snapshot.problems
 
@@ -33,7 +33,7 @@ def _features(process: Process) -> Iterator[str]:
         yield f"{', '.join(names)} {state}"
 
 
-def last_moments(process: Process) -> Iterator[str]:
+def activity_lines(process: Process) -> Iterator[str]:
     state = process.state
     queued = counted(state.queue_depth, "operation")
     if state.queue_depth and state.alive:

@@ -10,7 +10,7 @@ from apex_gpu.support.text import clipped, counted, duration, figure, size
 from apex_gpu.views.governor import governor_lines
 from apex_gpu.views.memory import memory_use, memory_warnings, pool_use
 from apex_gpu.views.schedule import reordering, schedule_lines
-from apex_gpu.views.status import NAME_WIDTH, SIMULATED, last_moments
+from apex_gpu.views.status import NAME_WIDTH, SIMULATED, activity_lines
 
 TOP_KERNELS = 5
 SHOWN_PROCESSES = 8
@@ -155,5 +155,5 @@ def _endings(snapshot: Snapshot) -> Iterator[str]:
     active = sorted((each for each in snapshot.processes if each.last_operations), key=last_call)
     for process in active[-SHOWN_PROCESSES:]:
         yield f"the job failed or was killed; {process.label}:"
-        for line in last_moments(process):
+        for line in activity_lines(process):
             yield f"  {line}"

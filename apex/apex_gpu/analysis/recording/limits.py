@@ -29,7 +29,7 @@ def _at_most(most: int, count: int, what: str) -> None:
         raise PastLimit(f"more than {most:,} {what}")
 
 
-class Tally:
+class LimitChecker:
     """Counts what the analysis would have to keep of one recording. Raises PastLimit."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from apex_gpu.analysis.builder import Ledger
+from apex_gpu.analysis.builder import SnapshotBuilder
 from apex_gpu.analysis.recording import RECORDING_SUFFIX
 from apex_gpu.analysis.recording.format import (
     BLOCK_HEADER,
@@ -18,7 +18,7 @@ from apex_gpu.analysis.recording.format import (
     VERSION,
     decode_block,
 )
-from apex_gpu.analysis.recording.limits import LARGEST_BLOCK, PastLimit, Tally, check_size
+from apex_gpu.analysis.recording.limits import LARGEST_BLOCK, LimitChecker, PastLimit, check_size
 from apex_gpu.errors import ApexError
 from apex_gpu.model.events import Event, GpuReadings, Omissions, Update
 from apex_gpu.model.snapshot import Gpu, Snapshot
@@ -41,12 +41,12 @@ class Recording:
 
     def events(self) -> Iterator[Event]:
         self.problem = f"{self.path} ends early (cut short, or still being written); {PARTLY}"
-        tally = Tally()
+        limits = LimitChecker()
         with self.path.open("rb") as file:
             try:
                 for packed in self._blocks(file):
                     if event := self._event(*decode_block(packed)):
-                        tally.add(event)
+                        limits.add(event)
                         yield event
             except PastLimit as error:
                 raise ApexError(f"{self.path} is too large to read: it has {error}") from error
@@ -108,11 +108,11 @@ def find_recordings(paths: Iterable[Path]) -> list[Recording]:
 
 
 def merged_snapshot(recordings: Sequence[Recording]) -> Snapshot:
-    ledger, end = Ledger(), 0.0
+    builder, end = SnapshotBuilder(), 0.0
     for recording in recordings:
         for event in recording.events():
-            ledger.add(event)
+            builder.add(event)
             if isinstance(event, Update):
                 end = max(end, event.identity.unix_time(event.state.ticks))
-        ledger.finish()
-    return ledger.snapshot(end, [each.problem for each in recordings if each.problem])
+        builder.finish()
+    return builder.snapshot(end, [each.problem for each in recordings if each.problem])

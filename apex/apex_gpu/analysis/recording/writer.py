@@ -25,7 +25,7 @@ class Recorder:
         self._path, self._cap = path, cap
         self._size = 0
         self._is_full = self._has_failed = False
-        self._introduced: set[str] = set()
+        self._identified: set[str] = set()
         self._held_updates: dict[str, Update] = {}
         self._held_latest: dict[type, GpuReadings | Omissions] = {}
         self._append(FILE_HEADER.pack(MAGIC, VERSION), cap)
@@ -35,7 +35,7 @@ class Recorder:
             limit = int(self._cap * RECORDS_SHARE)
             if self._append(self._encode(event), limit) or self._has_failed:
                 if isinstance(event, Update):
-                    note = self._introduced.add if event.state.alive else self._introduced.discard
+                    note = self._identified.add if event.state.alive else self._identified.discard
                     note(event.identity.id)
                 return
             self._is_full = True
@@ -74,7 +74,7 @@ class Recorder:
             return encode_block({"type": "omissions", **vars(event)})
         content: dict[str, Any] = {"type": "update", "id": event.identity.id, "lost": event.lost}
         content |= {"new_names": event.new_names, "state": dict(vars(event.state))}
-        if event.identity.id not in self._introduced:
+        if event.identity.id not in self._identified:
             content["identity"] = event.identity
         blocks = []
         for start in range(0, len(event.records) or 1, BLOCK_RECORDS):

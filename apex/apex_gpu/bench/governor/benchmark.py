@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from apex_gpu.bench.governor.curves import Curve
 from apex_gpu.bench.governor.rivals import SearchOnce, full_sweep, golden_section
-from apex_gpu.bench.governor.simulated_job import Method, Outcome, World
+from apex_gpu.bench.governor.simulated_job import Method, Outcome, SimulatedJob
 from apex_gpu.services.governor.controller import Controller
-from apex_gpu.services.governor.ladder import thin
+from apex_gpu.services.governor.levels import spaced_levels
 from apex_gpu.support.columns import columns
 from apex_gpu.support.text import counted, printable
 
@@ -43,11 +43,11 @@ class Run(NamedTuple):
 def replay(curves: Sequence[Curve], method: str, conditions: Conditions) -> Iterator[Run]:
     seconds, noise = 60 * conditions.minutes, conditions.noise_percent / 100
     for curve in curves:
-        rungs = [curve.points[setting] for setting in thin(curve.points)]
+        levels = [curve.points[setting] for setting in spaced_levels(curve.points)]
         for seed in range(conditions.seeds):
             # By its figures, so that neither a name nor the order of rows changes the noise.
-            world = World(rungs, seconds, noise, f"{seed} {rungs}")
-            yield Run(curve, world.run(METHODS[method](len(rungs), conditions.budget)))
+            job = SimulatedJob(levels, seconds, noise, f"{seed} {levels}")
+            yield Run(curve, job.run(METHODS[method](len(levels), conditions.budget)))
 
 
 def score(runs: Sequence[Run], budget: float) -> dict[str, Any]:

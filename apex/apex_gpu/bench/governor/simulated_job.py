@@ -16,7 +16,7 @@ POLL_SECONDS = 0.5
 
 
 class Method(Protocol):
-    rung: int
+    level: int
 
     @property
     def due(self) -> float: ...
@@ -31,17 +31,17 @@ class Outcome(NamedTuple):
     saving: float
 
 
-class World:
+class SimulatedJob:
     def __init__(
-        self, rungs: Sequence[tuple[float, float]], seconds: float, noise: float, seed: str
+        self, levels: Sequence[tuple[float, float]], seconds: float, noise: float, seed: str
     ) -> None:
-        """`rungs` holds ratios of time and energy, and may be replaced while the job runs."""
-        self.rungs, self.time = rungs, 0.0
+        """`levels` holds ratios of time and energy, and may be replaced while the job runs."""
+        self.levels, self.time = levels, 0.0
         self._length, self._noise = seconds, noise
         # Apart, so that every method meets the same noise.
         self._noise_source, self._poll_source = random.Random(seed), random.Random(f"{seed} poll")
         self._work = self._joules = self._top_seconds = self._top_joules = 0.0
-        self._rung = self._next_rung = 0
+        self._level = self._next_level = 0
         self._switch_time = math.inf
         self._noise_until, self._pace_noise, self._power_noise = 0.0, 1.0, 1.0
         self._pace = self._watts = 1.0
@@ -55,8 +55,8 @@ class World:
             wait = POLL_SECONDS * self._poll_source.uniform(0.1, 1)
             self._advance(max(method.due, self.time) + wait)
             method.observe(self._sample())
-            if method.rung != self._next_rung:
-                self._next_rung, self._switch_time = method.rung, self.time + SWITCH_SECONDS
+            if method.level != self._next_level:
+                self._next_level, self._switch_time = method.level, self.time + SWITCH_SECONDS
         return self.outcome
 
     def _sample(self) -> Sample:
@@ -67,7 +67,7 @@ class World:
     def _advance(self, until: float) -> None:
         while self.time < until and self._work < self._length:
             if self.time >= self._switch_time:
-                self._rung, self._switch_time = self._next_rung, math.inf
+                self._level, self._switch_time = self._next_level, math.inf
             if self._work >= self._noise_until:
                 self._noise_until = min(self._noise_until + NOISE_SECONDS, self._length)
                 self._pace_noise = self._noise_source.lognormvariate(0, self._noise)
@@ -76,12 +76,12 @@ class World:
 
     def _work_until(self, end: float) -> None:
         """Stops sooner where the noise changes."""
-        time, energy = self.rungs[self._rung]
+        time, energy = self.levels[self._level]
         self._pace, self._watts = time * self._pace_noise, energy / time * self._power_noise
         reached = min(self._work + (end - self.time) / self._pace, self._noise_until)
         work, self._work = reached - self._work, reached
         self.time = end if reached < self._noise_until else self.time + work * self._pace
         self._joules += work * self._pace * self._watts
-        top_time, top_energy = self.rungs[0]
+        top_time, top_energy = self.levels[0]
         self._top_seconds += work * self._pace_noise * top_time
         self._top_joules += work * self._pace_noise * self._power_noise * top_energy

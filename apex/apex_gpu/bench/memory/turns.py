@@ -16,7 +16,7 @@ from typing import Any
 
 from apex_gpu.bench.contenders import BASELINE, CONTENDERS, Contender
 from apex_gpu.bench.memory.catalog import OWN_CONTENDERS, MemoryProgram
-from apex_gpu.bench.worker_process import last_words
+from apex_gpu.bench.worker_process import error_line
 from apex_gpu.bench.workspace import Skipped, Workspace
 from apex_gpu.job.baseline import literal_path
 
@@ -73,7 +73,7 @@ def _compile(source: str, space: Workspace) -> Path:
     command = [nvcc, "-O2", "-arch=native", str(HERE / source), "-o", str(program)]
     built = subprocess.run([*command, *driver_flags()], capture_output=True, errors="replace")
     if built.returncode:
-        raise Skipped(f"it does not compile: {last_words(built.stderr)}")
+        raise Skipped(f"it does not compile: {error_line(built.stderr)}")
     return program
 
 
@@ -107,7 +107,7 @@ class _Player:
         figures = [Figure(**json.loads(line)) for line in output.splitlines() if line[:1] == b"{"]
         turn = Turn({each.name: each for each in figures})
         if self._process.returncode:
-            turn.error = last_words(self._errors.read_text(errors="replace"))
+            turn.error = error_line(self._errors.read_text(errors="replace"))
         elif self._report.exists():
             turn.process = next(iter(json.loads(self._report.read_text())["processes"]), None)
         return turn

@@ -30,7 +30,7 @@ class Score:
     driver_seconds: float  # an estimate, from costs.py, of real calls outside waits
 
 
-class Tally:
+class CallLog:
     """What a policy did at each call of a trace."""
 
     def __init__(self, calls: Array) -> None:
@@ -102,7 +102,7 @@ FREED, HIDDEN, SHOWN = 1, 2, 3
 
 def replay(calls: Array, planner: Planner | None) -> Score:
     """A planner sees calls only at polls, and its plan arrives one poll later."""
-    pool, tally = Pool(), Tally(calls)
+    pool, log = Pool(), CallLog(calls)
     seen, next_poll, plan = 0, -np.inf, None
     for index, (size, time, wait) in enumerate(calls.tolist()):
         now, after = (int((each + 1) * TICKS_PER_SECOND) for each in (time, time + wait))
@@ -116,21 +116,21 @@ def replay(calls: Array, planner: Planner | None) -> Score:
             seen, next_poll = index, time + POLL_SECONDS
         if size > 0:
             if not pool.take(size, now):
-                tally.misses.append((index, size))
+                log.misses.append((index, size))
         else:
-            _allocate_ahead(pool, tally, index, -size, now, wait)
+            _allocate_ahead(pool, log, index, -size, now, wait)
             if size and not pool.give(FREED, -size, after):
-                tally.releases.append((index, -size))
+                log.releases.append((index, -size))
             for origin, released in pool.surplus(after):
-                tally.releases.append((index, released))
+                log.releases.append((index, released))
                 if origin == HIDDEN:
-                    tally.wasted.append(index)
-        tally.held[index] = pool.state.held_bytes
-    return tally.score()
+                    log.wasted.append(index)
+        log.held[index] = pool.state.held_bytes
+    return log.score()
 
 
 def _allocate_ahead(
-    pool: Pool, tally: Tally, index: int, freeing: int, now: int, wait: float
+    pool: Pool, log: CallLog, index: int, freeing: int, now: int, wait: float
 ) -> None:
     """The shim starts one while the GPU is busy. One that outlasts the wait counts as a miss."""
     for _ in range(lib.APEX_POOL_AHEAD_PER_WAIT):
@@ -138,6 +138,6 @@ def _allocate_ahead(
             return
         wait -= float(allocation_seconds(np.asarray(size)))
         if wait < 0:
-            tally.misses.append((index, size))
+            log.misses.append((index, size))
         pool.stock(SHOWN if wait < 0 else HIDDEN, now)
-        tally.stocked[index] += size
+        log.stocked[index] += size

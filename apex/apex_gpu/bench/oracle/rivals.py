@@ -4,7 +4,7 @@ from collections import OrderedDict, defaultdict, deque
 
 import numpy as np
 
-from apex_gpu.bench.oracle.replay import Score, Tally
+from apex_gpu.bench.oracle.replay import CallLog, Score
 from apex_gpu.services.oracle.costs import (
     CALL_SECONDS,
     IDLE_SECONDS,
@@ -19,7 +19,7 @@ WAITS_TRIED = 64
 
 def plain_cache(calls: Array, cap: int) -> Score:
     """Keeps every block that fits. The oldest go past the cap, or after an idle second."""
-    tally, held = Tally(calls), 0
+    log, held = CallLog(calls), 0
     blocks: OrderedDict[int, tuple[int, float]] = OrderedDict()
     by_size: dict[int, deque[int]] = defaultdict(deque)
     history = []
@@ -27,9 +27,9 @@ def plain_cache(calls: Array, cap: int) -> Score:
         if size > 0 and by_size[size]:
             held -= blocks.pop(by_size[size].pop())[0]
         elif size > 0:
-            tally.misses.append((index, size))
+            log.misses.append((index, size))
         elif -size > cap:
-            tally.releases.append((index, -size))
+            log.releases.append((index, -size))
         elif size:
             blocks[index] = -size, time
             by_size[-size].append(index)
@@ -39,24 +39,22 @@ def plain_cache(calls: Array, cap: int) -> Score:
             if held <= cap and time - since < IDLE_SECONDS:
                 break
             del blocks[by_size[oldest].popleft()]
-            tally.releases.append((index, oldest))
+            log.releases.append((index, oldest))
             held -= oldest
         history.append(held)
-    tally.held[:] = history
-    return tally.score()
+    log.held[:] = history
+    return log.score()
 
 
 def foresight(calls: Array, price: float) -> Score:
     """Holds a block, or allocates one during a wait, exactly when that is worth the price."""
-    tally, sizes = Tally(calls), np.abs(calls["bytes"])
+    log, sizes = CallLog(calls), np.abs(calls["bytes"])
     times = np.maximum.accumulate(calls["time"] + calls["wait"])
     frees = np.flatnonzero(calls["bytes"] < 0)
     uses = next_uses(calls["bytes"])[frees]
     gaps = np.append(times, np.inf)[uses] - times[frees]
     is_kept = (sizes[frees] * gaps < price * miss_seconds(sizes[frees])) & (gaps < IDLE_SECONDS)
-    tally.releases = list(
-        zip(frees[~is_kept].tolist(), sizes[frees[~is_kept]].tolist(), strict=True)
-    )
+    log.releases = list(zip(frees[~is_kept].tolist(), sizes[frees[~is_kept]].tolist(), strict=True))
     changes = np.zeros(len(calls), np.int64)
     changes[frees[is_kept]], changes[uses[is_kept]] = sizes[frees[is_kept]], -sizes[frees[is_kept]]
 
@@ -67,9 +65,9 @@ def foresight(calls: Array, price: float) -> Score:
         pays = size * (times[miss] - calls["time"][earlier]) < price * costs[miss]
         if len(usable := earlier[pays & (spare[earlier] >= costs[miss])]):
             spare[usable[-1]] -= costs[miss]
-            tally.stocked[usable[-1]] += size
+            log.stocked[usable[-1]] += size
             changes[miss] -= size
         else:
-            tally.misses.append((miss, size))
-    tally.held[:] = (changes + tally.stocked).cumsum()
-    return tally.score()
+            log.misses.append((miss, size))
+    log.held[:] = (changes + log.stocked).cumsum()
+    return log.score()

@@ -10,12 +10,12 @@ from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
-from apex_gpu.bench.width.sandbox import Cost, Stage
+from apex_gpu.bench.width.sandbox import Cost, Sandbox
 from apex_gpu.errors import ApexError
 from apex_gpu.own_python import module_command
 
 # Makes an input of the given size, and returns what times one run on it.
-Preparation = Callable[[Stage, int], Callable[[], Cost]]
+Preparation = Callable[[Sandbox, int], Callable[[], Cost]]
 
 GOVERNED_SECONDS = 3
 SCRAPE_PAUSE = 0.1
@@ -34,66 +34,66 @@ class Case(NamedTuple):
 
 
 def alone(*arguments: str) -> Preparation:
-    return lambda stage, _: partial(stage.apex, *arguments)
+    return lambda sandbox, _: partial(sandbox.apex, *arguments)
 
 
 def beside_processes(*arguments: str) -> Preparation:
-    def prepare(stage: Stage, count: int) -> Callable[[], Cost]:
-        stage.add_processes(count)
-        return partial(stage.apex, *arguments)
+    def prepare(sandbox: Sandbox, count: int) -> Callable[[], Cost]:
+        sandbox.add_processes(count)
+        return partial(sandbox.apex, *arguments)
 
     return prepare
 
 
-def run_children(stage: Stage, count: int) -> Callable[[], Cost]:
+def run_children(sandbox: Sandbox, count: int) -> Callable[[], Cost]:
     """Each loads the shim, and uses no CUDA."""
     job = f"for _ in $(seq {count}); do /bin/true; done"
-    return partial(stage.apex, "run", "--quiet", "--", "sh", "-c", job)
+    return partial(sandbox.apex, "run", "--quiet", "--", "sh", "-c", job)
 
 
-def run_processes(stage: Stage, count: int, **shape: int) -> Callable[[], Cost]:
-    stage.add_processes(count, **shape)
-    job = [sys.executable, "-S", "-c", ADOPT, *(str(each.path) for each in stage.processes)]
-    return partial(stage.apex, "run", "--report", os.devnull, "--", *job)
+def run_processes(sandbox: Sandbox, count: int, **shape: int) -> Callable[[], Cost]:
+    sandbox.add_processes(count, **shape)
+    job = [sys.executable, "-S", "-c", ADOPT, *(str(each.path) for each in sandbox.processes)]
+    return partial(sandbox.apex, "run", "--report", os.devnull, "--", *job)
 
 
-def run_kernels(stage: Stage, count: int) -> Callable[[], Cost]:
-    return run_processes(stage, 1, kernels=count, launches=32_000)
+def run_kernels(sandbox: Sandbox, count: int) -> Callable[[], Cost]:
+    return run_processes(sandbox, 1, kernels=count, launches=32_000)
 
 
 def report_launches(*options: str) -> Preparation:
-    def prepare(stage: Stage, count: int) -> Callable[[], Cost]:
-        folder = stage.record(max(1, count // UPDATE_LAUNCHES), min(count, UPDATE_LAUNCHES))
-        return partial(stage.apex, "report", folder, *options)
+    def prepare(sandbox: Sandbox, count: int) -> Callable[[], Cost]:
+        folder = sandbox.record(max(1, count // UPDATE_LAUNCHES), min(count, UPDATE_LAUNCHES))
+        return partial(sandbox.apex, "report", folder, *options)
 
     return prepare
 
 
-def report_minutes(stage: Stage, minutes: int) -> Callable[[], Cost]:
-    return partial(stage.apex, "report", stage.record(120 * minutes, 500, kernels=1000))
+def report_minutes(sandbox: Sandbox, minutes: int) -> Callable[[], Cost]:
+    return partial(sandbox.apex, "report", sandbox.record(120 * minutes, 500, kernels=1000))
 
 
-def report_processes(stage: Stage, count: int) -> Callable[[], Cost]:
-    folders = {stage.record(2, 4000) for _ in range(count)}
-    return partial(stage.apex, "report", "--json", *folders)
+def report_processes(sandbox: Sandbox, count: int) -> Callable[[], Cost]:
+    folders = {sandbox.record(2, 4000) for _ in range(count)}
+    return partial(sandbox.apex, "report", "--json", *folders)
 
 
 def compare_lines(*options: str) -> Preparation:
-    def prepare(stage: Stage, count: int) -> Callable[[], Cost]:
-        log = stage.root / "log"
+    def prepare(sandbox: Sandbox, count: int) -> Callable[[], Cost]:
+        log = sandbox.root / "log"
         with log.open("w", encoding="ascii") as file:
             file.writelines(f"step {each} loss={1 / (each + 1):.8f}\n" for each in range(count))
-        return partial(stage.apex, "compare", "--rounds=2", *options, "--", "cat", str(log))
+        return partial(sandbox.apex, "compare", "--rounds=2", *options, "--", "cat", str(log))
 
     return prepare
 
 
-def dashboard(stage: Stage, count: int) -> Callable[[], Cost]:
-    stage.add_processes(count)
-    return partial(stage.time, module_command("apex_gpu.cli.dashboard", "--once"))
+def dashboard(sandbox: Sandbox, count: int) -> Callable[[], Cost]:
+    sandbox.add_processes(count)
+    return partial(sandbox.time, module_command("apex_gpu.cli.dashboard", "--once"))
 
 
-def first_scrape(stage: Stage, count: int) -> Callable[[], Cost]:
+def first_scrape(sandbox: Sandbox, count: int) -> Callable[[], Cost]:
     def scrape_all(messages: Iterator[str]) -> None:
         if not (address := re.search(r"http://([^/]+)", greeting := next(messages, ""))):
             raise ApexError(greeting)
@@ -104,42 +104,46 @@ def first_scrape(stage: Stage, count: int) -> Callable[[], Cost]:
                     return
             time.sleep(SCRAPE_PAUSE)
 
-    stage.add_processes(count)
-    return partial(stage.apex, "serve", "--port=0", until=scrape_all)
+    sandbox.add_processes(count)
+    return partial(sandbox.apex, "serve", "--port=0", until=scrape_all)
 
 
-def govern(stage: Stage, count: int) -> Callable[[], Cost]:
+def govern(sandbox: Sandbox, count: int) -> Callable[[], Cost]:
     def let_it_watch(messages: Iterator[str]) -> None:
         next(messages, "")
         time.sleep(GOVERNED_SECONDS)
 
-    stage.add_processes(count)
-    for process in stage.processes:
+    sandbox.add_processes(count)
+    for process in sandbox.processes:
         process.view["counters"]["devices_used"] = 1
     options = ["--simulate", "--dry-run", "--max-slowdown=5"]
-    return partial(stage.apex, "govern", *options, until=let_it_watch)
+    return partial(sandbox.apex, "govern", *options, until=let_it_watch)
 
 
-def doctor(stage: Stage, gpus: int) -> Callable[[], Cost]:
-    stage.env["APEX_SIM_DEVICES"] = str(gpus)
-    return partial(stage.apex, "doctor")
+def doctor(sandbox: Sandbox, gpus: int) -> Callable[[], Cost]:
+    sandbox.env["APEX_SIM_DEVICES"] = str(gpus)
+    return partial(sandbox.apex, "doctor")
 
 
-def kernel_install(stage: Stage, count: int) -> Callable[[], Cost]:
-    data = stage.root / "share" / "jupyter"
+def kernel_install(sandbox: Sandbox, count: int) -> Callable[[], Cost]:
+    data = sandbox.root / "share" / "jupyter"
     for index in range(count):
         (folder := data / "kernels" / f"other-{index}").mkdir(parents=True)
         (folder / "kernel.json").write_text("{}")
-    stage.env["JUPYTER_DATA_DIR"] = str(data)
-    return partial(stage.apex, "kernel", "install", "--prefix", str(stage.root))
+    sandbox.env["JUPYTER_DATA_DIR"] = str(data)
+    return partial(sandbox.apex, "kernel", "install", "--prefix", str(sandbox.root))
 
 
-def tab_key(stage: Stage, count: int) -> Callable[[], Cost]:
+def tab_key(sandbox: Sandbox, count: int) -> Callable[[], Cost]:
     for index in range(count):
-        (stage.root / f"program-{index}").touch()
-    stage.env["PATH"] = str(stage.root)
-    stage.env |= {"_APEX_COMPLETE": "bash_complete", "COMP_WORDS": "apex run p", "COMP_CWORD": "2"}
-    return stage.apex
+        (sandbox.root / f"program-{index}").touch()
+    sandbox.env["PATH"] = str(sandbox.root)
+    sandbox.env |= {
+        "_APEX_COMPLETE": "bash_complete",
+        "COMP_WORDS": "apex run p",
+        "COMP_CWORD": "2",
+    }
+    return sandbox.apex
 
 
 CASES = (

@@ -14,7 +14,7 @@ import numpy as np
 from apex_gpu.analysis.recording import RECORDING_SUFFIX
 from apex_gpu.analysis.recording.writer import Recorder
 from apex_gpu.bench.synthetic import SyntheticProcess
-from apex_gpu.bench.worker_process import last_words
+from apex_gpu.bench.worker_process import error_line
 from apex_gpu.errors import ApexError
 from apex_gpu.job.environment import with_simulator
 from apex_gpu.job.startup import original_environment
@@ -39,7 +39,7 @@ class Cost(NamedTuple):
     peak_bytes: float  # of its largest process
 
 
-class Stage:
+class Sandbox:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.folder = root / own_folder().name
@@ -106,18 +106,18 @@ class Stage:
             finally:
                 child.terminate()
         if child.returncode:
-            raise ApexError(last_words(complaint))
+            raise ApexError(error_line(complaint))
         return Cost(*map(float, result.read_text().split()))
 
 
 @contextmanager
-def empty_stage() -> Iterator[Stage]:
+def empty_sandbox() -> Iterator[Sandbox]:
     with TemporaryDirectory(prefix="apex-width-") as root:
-        stage = Stage(Path(root))
+        sandbox = Sandbox(Path(root))
         try:
-            yield stage
+            yield sandbox
         finally:
-            for process in stage.processes:
+            for process in sandbox.processes:
                 process.end()
 
 

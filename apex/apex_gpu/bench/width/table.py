@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from apex_gpu.bench.width.cases import CASES, Case
-from apex_gpu.bench.width.sandbox import Cost, empty_stage
+from apex_gpu.bench.width.sandbox import Cost, empty_sandbox
 from apex_gpu.errors import ApexError
 from apex_gpu.support.text import duration, printable, size
 
@@ -28,8 +28,8 @@ def measurements(only: str | None, rounds: int) -> Iterator[str]:
 
 
 def measure(case: Case, count: int, rounds: int) -> Cost:
-    with empty_stage() as stage:
-        run = case.prepare(stage, count)
+    with empty_sandbox() as sandbox:
+        run = case.prepare(sandbox, count)
         _, *costs = (run() for _ in range(1 + rounds))
     return Cost(*map(median, zip(*costs, strict=True)))
 

@@ -68,7 +68,7 @@ def command(
     from apex_gpu.job.baseline import interrupt_on_termination
     from apex_gpu.job.compare.result import summarise
     from apex_gpu.job.compare.rounds import run_rounds
-    from apex_gpu.job.compare.runner import Trials, checked_job
+    from apex_gpu.job.compare.runner import Runner, checked_job
     from apex_gpu.job.compare.selection import Selector
     from apex_gpu.job.compare.table import comparison_lines
     from apex_gpu.support.text import printable
@@ -85,16 +85,16 @@ def command(
     interrupt_on_termination()
     finished, ending = [], None
     with TemporaryDirectory(prefix="apex-compare-") as scratch:
-        trials = Trials(job, selector, Path(scratch))
+        runner = Runner(job, selector, Path(scratch))
         try:
-            for pair in run_rounds(trials, rounds, warm_up):
+            for pair in run_rounds(runner, rounds, warm_up):
                 finished.append(pair)
         except (KeyboardInterrupt, click.ClickException) as error:
             # The finished rounds may have taken hours.
             if len(finished) < FEWEST_ROUNDS:
                 raise
             ending = error
-        comparison = summarise(finished, trials.simulated, trials.energy_problem)
+        comparison = summarise(finished, runner.simulated, runner.energy_problem)
     for file in sorted(selector.unwritten):
         comparison.notes.append(f"Some runs left {file} missing, empty or as it was.")
     if as_json:

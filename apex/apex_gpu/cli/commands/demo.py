@@ -14,26 +14,26 @@ def command(simulate: bool) -> None:
     """
     from apex_gpu.errors import ApexError
     from apex_gpu.job.baseline import check_baseline_is_plain
-    from apex_gpu.job.demo.runner import NoGpu, run_trial
-    from apex_gpu.job.demo.summary import story_lines
+    from apex_gpu.job.demo.runner import NoGpu, run_demo
+    from apex_gpu.job.demo.summary import demo_lines
     from apex_gpu.job.environment import with_simulator
     from apex_gpu.support.text import printable
 
     check_baseline_is_plain(os.environ)
     click.echo(f"Running {ROUNDS * STEPS:,} steps of tiny kernels, without APEX and then under it.")
     try:
-        trial = run_trial(STEPS, with_simulator(os.environ) if simulate else os.environ, ROUNDS)
+        demo = run_demo(STEPS, with_simulator(os.environ) if simulate else os.environ, ROUNDS)
     except NoGpu as error:
         click.echo(f"No GPU: {error}. Using the simulator.")
-        trial = run_trial(STEPS, with_simulator(os.environ), ROUNDS)
+        demo = run_demo(STEPS, with_simulator(os.environ), ROUNDS)
 
-    for line in story_lines(trial, cores=len(os.sched_getaffinity(0))):
+    for line in demo_lines(demo, cores=len(os.sched_getaffinity(0))):
         click.echo(printable(line))
-    launches = trial.plain["launches"]
-    if not trial.results_match:
+    launches = demo.plain["launches"]
+    if not demo.results_match:
         raise ApexError("the results differ; please report this with the output of `apex doctor`")
-    if not trial.saw_every_launch:
-        raise ApexError(f"APEX saw {trial.report['launches']:,} of {launches:,} launches")
+    if not demo.saw_every_launch:
+        raise ApexError(f"APEX saw {demo.report['launches']:,} of {launches:,} launches")
     click.echo(f"The results are identical, and APEX saw all {launches:,} launches.")
-    where = ", on a machine with a GPU" * trial.simulated
+    where = ", on a machine with a GPU" * demo.simulated
     click.echo(f"Now try your own program{where}: apex run -- python train.py")

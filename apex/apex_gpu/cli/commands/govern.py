@@ -1,6 +1,6 @@
 import click
 
-from apex_gpu.services.governor.options import BUDGET, Wishes
+from apex_gpu.services.governor.options import BUDGET, GovernorOptions
 
 
 @click.command()
@@ -23,4 +23,4 @@ def command(max_slowdown: float | None, dry_run: bool, restore: bool, simulate: 
     if max_slowdown is None:
         govern_daemon.restore(simulate)
     else:
-        govern_daemon.serve(Wishes.read(max_slowdown, dry_run), simulate)
+        govern_daemon.serve(GovernorOptions.read(max_slowdown, dry_run), simulate)

@@ -14,7 +14,7 @@ def command(pid: int | None) -> None:
     from apex_gpu.ring.unwatched import UnwatchedCounter
     from apex_gpu.support.text import counted, printable
 
-    if unwatched := sum(UnwatchedCounter().count().values()):
+    if unwatched := sum(UnwatchedCounter().collect().values()):
         say(f"{counted(unwatched, 'unwatched process')} cannot be switched; see `apex status`")
     segments = live_segments()
     if pid is not None:

@@ -8,7 +8,7 @@ from apex_gpu.cli.options import (
     observe_option,
     simulate_option,
 )
-from apex_gpu.services.governor.options import BUDGET, Wishes
+from apex_gpu.services.governor.options import BUDGET, GovernorOptions
 from apex_gpu.views.metrics import DEFAULT_HOST
 
 
@@ -70,7 +70,7 @@ def command(
         raise click.UsageError("--dry-run needs --govern")
     if observe and govern is not None and not dry_run:
         raise click.UsageError("--observe changes nothing, so --govern needs --dry-run with it")
-    wishes = None if govern is None else Wishes.read(govern, dry_run)
+    governing = None if govern is None else GovernorOptions.read(govern, dry_run)
     metrics = None if metrics_port is None else (metrics_host or DEFAULT_HOST, metrics_port)
     reserve_standard_streams()
     base, run = original_environment(), Run()
@@ -94,14 +94,14 @@ def command(
         run.release()
         raise
     # Any output can fail, and then stderr must say so.
-    release_inherited(keep_stderr=not quiet or any([report_file, recording, metrics, wishes]))
+    release_inherited(keep_stderr=not quiet or any([report_file, recording, metrics, governing]))
     control_plane = None
     try:
         # Only now, so that the job does not wait for the import.
-        from apex_gpu.job.control_plane import ControlPlane, Plan
+        from apex_gpu.job.control_plane import ControlPlane, RunOptions
 
-        plan = Plan(run, simulate, quiet, report_file, recording, metrics, wishes)
-        control_plane = ControlPlane(plan, job)
+        options = RunOptions(run, simulate, quiet, report_file, recording, metrics, governing)
+        control_plane = ControlPlane(options, job)
     except OSError as error:
         say(f"cannot start the control plane ({error.strerror}): the job runs unwatched")
     status = job.wait()

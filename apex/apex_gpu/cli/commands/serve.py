@@ -22,7 +22,7 @@ def command(host: str, port: int, all_users: bool) -> None:
     from apex_gpu.views.metrics.server import MetricsServer
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with Monitor(all_users, steers_pools=True) as monitor, MetricsServer(host, port) as server:
+    with Monitor(all_users, runs_services=True) as monitor, MetricsServer(host, port) as server:
         say(f"metrics are at {server.url}")
         known: list[str] = []
         while True:

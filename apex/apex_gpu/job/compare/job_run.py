@@ -53,7 +53,7 @@ class JobRun:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self.is_running():
+        if not self.poll():
             return
         sizes = [log.stat().st_size for log in self._logs]
         try:
@@ -65,8 +65,8 @@ class JobRun:
         for log, size in zip(self._logs, sizes, strict=True):
             os.truncate(log, size)
 
-    def is_running(self) -> bool:
-        """Also samples its memory."""
+    def poll(self) -> bool:
+        """Samples its memory, and returns whether it still runs."""
         if not self._ended.is_set():
             resident = ProcessTree(self._process.pid).memory_bytes("VmHWM")
             self.peak_bytes = max(self.peak_bytes, resident)
@@ -74,7 +74,7 @@ class JobRun:
 
     def wait(self) -> None:
         pause = FIRST_PAUSE
-        while self.is_running() and not self._ended.wait(pause):
+        while self.poll() and not self._ended.wait(pause):
             pause = min(LONGEST_PAUSE, 1.5 * pause)
 
     def _prepare_child(self) -> None:

@@ -27,7 +27,7 @@ class OutputVerdict:
     difference: Difference | None
 
 
-def judge_outputs(
+def compare_outputs(
     plain: Sequence[Selection], apex: Sequence[Selection], stopped_early: bool
 ) -> OutputVerdict:
     """Jobs that were stopped are compared as far as all of them got."""

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from apex_gpu.analysis.gpus import NOT_BY_INSTANCE
-from apex_gpu.job.compare.outputs import OutputVerdict, judge_outputs
-from apex_gpu.job.compare.runner import Trial
+from apex_gpu.job.compare.outputs import OutputVerdict, compare_outputs
+from apex_gpu.job.compare.runner import RunResult
 from apex_gpu.ring.unwatched import unwatched_lines
 from apex_gpu.support.intervals import Interval, mean_interval
 
 FORMAT_VERSION = 1
 NO_DIFFERENCE = "no measurable difference"
 
-Round = tuple[Trial, Trial]  # plain, APEX
+Round = tuple[RunResult, RunResult]  # plain, APEX
 
 
 @dataclass(frozen=True)
@@ -57,15 +57,15 @@ def compare_samples(plain: Sequence[float | None], apex: Sequence[float | None])
 
 def summarise(rounds: Sequence[Round], simulated: bool, energy_problem: str | None) -> Comparison:
     plain, apex = [first for first, _ in rounds], [second for _, second in rounds]
-    reports = [trial.report for trial in apex]
+    reports = [result.report for result in apex]
     processes = [process for report in reports for process in report.get("processes", [])]
     used = {gpu for process in processes for gpu in process["gpus"]}
     used.update(gpu for report in reports for gpu in report.get("unlisted", {}).get("gpus", []))
     # An unwatched process may have used a GPU that no other did.
     unwatched: dict[str, int] = next(filter(None, (each.get("unwatched") for each in reports)), {})
-    for trial in (*plain, *apex):
-        if used and not unwatched and used <= trial.joules_by_gpu.keys():
-            trial.figures["gpu_joules"] = sum(trial.joules_by_gpu[gpu] for gpu in used)
+    for result in (*plain, *apex):
+        if used and not unwatched and used <= result.joules_by_gpu.keys():
+            result.figures["gpu_joules"] = sum(result.joules_by_gpu[gpu] for gpu in used)
 
     notes: list[str] = []
     gpus = (gpu for report in reports for gpu in report.get("gpus", []))
@@ -79,10 +79,10 @@ def summarise(rounds: Sequence[Round], simulated: bool, energy_problem: str | No
         notes.append(f"GPU energy: {energy_problem}.")
     if any((report.get("energy") or {}).get("shared") for report in reports):
         notes.append("Other processes used the GPU, and the energy is the whole device's.")
-    steps = min((trial.steps for trial in (*plain, *apex) if trial.steps), default=None)
+    steps = min((result.steps for result in (*plain, *apex) if result.steps), default=None)
     if steps:
         notes.append("The baseline ran under `apex run --observe`, which can cost a few percent.")
-    stopped_early = any(trial.was_stopped for trial in (*plain, *apex))
+    stopped_early = any(result.was_stopped for result in (*plain, *apex))
     return Comparison(
         simulated=simulated,
         rounds=len(rounds),
@@ -91,7 +91,7 @@ def summarise(rounds: Sequence[Round], simulated: bool, energy_problem: str | No
             name: compare_samples([x.figures[name] for x in plain], [x.figures[name] for x in apex])
             for name in plain[0].figures
         },
-        output=judge_outputs(
+        output=compare_outputs(
             [x.selection for x in plain], [x.selection for x in apex], stopped_early
         ),
         launches=sum(report.get("launches", 0) for report in reports),

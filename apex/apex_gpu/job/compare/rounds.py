@@ -7,10 +7,10 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from apex_gpu.errors import say
 from apex_gpu.job.compare.result import Round
-from apex_gpu.job.compare.runner import Trial, Trials
+from apex_gpu.job.compare.runner import Runner, RunResult
 
 
-def run_rounds(trials: Trials, rounds: int, warm_ups: int) -> Iterator[Round]:
+def run_rounds(runner: Runner, rounds: int, warm_ups: int) -> Iterator[Round]:
     total, console = warm_ups + 2 * rounds, Console(stderr=True)
     with Progress(
         *Progress.get_default_columns(),
@@ -22,13 +22,13 @@ def run_rounds(trials: Trials, rounds: int, warm_ups: int) -> Iterator[Round]:
     ) as progress:
         task = progress.add_task("", total=total)
 
-        def run(label: str, under_apex: bool) -> Trial:
+        def run(label: str, under_apex: bool) -> RunResult:
             progress.update(task, description=f"{label:<7}")
             if not console.is_terminal:
                 say(f"run {progress.tasks[0].completed + 1:.0f} of {total}: {label}")
-            trial = trials.run(under_apex)
+            result = runner.run(under_apex)
             progress.advance(task)
-            return trial
+            return result
 
         for _ in range(warm_ups):
             run("warm-up", under_apex=False)

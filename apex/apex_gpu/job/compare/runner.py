@@ -28,7 +28,7 @@ SHORTEST_FOR_ENERGY = 5 * TICK_SECONDS
 
 
 @dataclass
-class Trial:
+class RunResult:
     under_apex: bool
     figures: dict[str, float | None] = field(default_factory=dict)
     joules_by_gpu: dict[str, float] = field(default_factory=dict)
@@ -65,7 +65,7 @@ def checked_job(
     return Job(command, env, options, steps, simulate)
 
 
-class Trials:
+class Runner:
     def __init__(self, job: Job, selector: Selector, scratch: Path) -> None:
         self._job, self._selector, self._scratch = job, selector, scratch
         self.energy_problem: str | None = None
@@ -73,28 +73,28 @@ class Trials:
         gpus = GpuReader(job.simulate).read()
         self.simulated = job.simulate or any(gpu.simulated for gpu in gpus)
 
-    def run(self, under_apex: bool) -> Trial:
-        trial, folder = Trial(under_apex), Path(mkdtemp(dir=self._scratch))
+    def run(self, under_apex: bool) -> RunResult:
+        result, folder = RunResult(under_apex), Path(mkdtemp(dir=self._scratch))
         self._selector.before_run()
         if self._job.steps:
-            self._until_steps(trial, folder, self._job.steps)
+            self._until_steps(result, folder, self._job.steps)
         else:
-            self._to_the_end(trial, folder)
-        trial.selection = self._selector.select(folder)
-        return trial
+            self._to_the_end(result, folder)
+        result.selection = self._selector.select(folder)
+        return result
 
-    def _to_the_end(self, trial: Trial, folder: Path) -> None:
+    def _to_the_end(self, result: RunResult, folder: Path) -> None:
         report = folder / "report.json"
         command, env = self._job.command, self._job.env
-        if trial.under_apex:
+        if result.under_apex:
             options = [*self._job.options, "--quiet", "--report", literal_path(report)]
             command, env = apex_run(command, options), env | dispositions_for_apex()
         before, started = self._energy_at_next_tick(), time.monotonic()
         with JobRun(command, env, folder) as run:
             run.wait()
         after, span = self._energy_at_next_tick(), time.monotonic() - started
-        _check_success(run, trial, folder)
-        trial.figures = {
+        _check_success(run, result, folder)
+        result.figures = {
             "wall_seconds": run.wall_seconds,
             "gpu_joules": None,
             "cpu_seconds": run.cpu_seconds,
@@ -104,28 +104,28 @@ class Trials:
             # The span runs on to the counter's next tick.
             share = run.wall_seconds / span
             both = before.keys() & after.keys()
-            trial.joules_by_gpu = {gpu: share * (after[gpu] - before[gpu]) for gpu in both}
+            result.joules_by_gpu = {gpu: share * (after[gpu] - before[gpu]) for gpu in both}
         elif not self.energy_problem:
             self.energy_problem = f"runs under {SHORTEST_FOR_ENERGY:g} s are too short to measure"
         with suppress(OSError, ValueError):
-            trial.report = json.loads(report.read_bytes())
+            result.report = json.loads(report.read_bytes())
 
-    def _until_steps(self, trial: Trial, folder: Path, steps: int) -> None:
+    def _until_steps(self, result: RunResult, folder: Path, steps: int) -> None:
         # Only the shim can count steps, so the baseline has it too, changing nothing.
-        options = self._job.options if trial.under_apex else ["--observe"]
+        options = self._job.options if result.under_apex else ["--observe"]
         command = apex_run(self._job.command, [*options, "--quiet"])
         with StepWatch() as watch:
             # A job that is stopped would never write what it has buffered.
             env = {"PYTHONUNBUFFERED": "1", **self._job.env, **watch.environment}
             with JobRun(command, env | dispositions_for_apex(), folder) as run:
-                steady = watch.wait(steps, run.is_running)
-                _check_success(run, trial, folder)
-                trial.was_stopped = run.is_running()
+                steady = watch.wait(steps, run.poll)
+                _check_success(run, result, folder)
+                result.was_stopped = run.poll()
         if steady is None:
             raise ApexError("the command ended with no repeating steps seen: leave out --steps")
-        trial.steps = steady.steps
-        trial.report = json.loads(report_json(steady.snapshot))
-        trial.figures = {
+        result.steps = steady.steps
+        result.report = json.loads(report_json(steady.snapshot))
+        result.figures = {
             "step_seconds": steady.step_seconds,
             "step_joules": steady.step_joules,
             "peak_host_bytes": run.peak_bytes or None,
@@ -144,11 +144,11 @@ class Trials:
         return {}
 
 
-def _check_success(run: JobRun, trial: Trial, folder: Path) -> None:
+def _check_success(run: JobRun, result: RunResult, folder: Path) -> None:
     if not run.status:
         return
     how = f"was killed by signal {-run.status}" if run.status < 0 else f"exited with {run.status}"
-    side = "under APEX" if trial.under_apex else "in a plain run"
+    side = "under APEX" if result.under_apex else "in a plain run"
     with (folder / STDERR).open("rb") as log:
         log.seek(max(0, log.seek(0, os.SEEK_END) - BLOCK))
         last = log.read().decode(errors="surrogateescape").strip().splitlines()[-1:]

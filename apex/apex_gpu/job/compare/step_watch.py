@@ -18,7 +18,7 @@ from apex_gpu.services.monitor import UPDATE_SECONDS, Monitor
 
 WARM_UP_STEPS = 5
 # Until a long step has repeated a few times, its layers look like steps.
-CONVINCING_LAUNCHES, CONVINCING_SECONDS = 32_768, 10.0
+ENOUGH_LAUNCHES, ENOUGH_SECONDS = 32_768, 10.0
 
 
 class SteadyState(NamedTuple):
@@ -50,11 +50,11 @@ class StepWatch:
                 if process is None or process.steps is None:
                     continue
                 first_seen = first_seen or time.monotonic()
-                is_convincing = (
-                    process.work >= CONVINCING_LAUNCHES
-                    or time.monotonic() - first_seen >= CONVINCING_SECONDS
+                is_enough = (
+                    process.work >= ENOUGH_LAUNCHES
+                    or time.monotonic() - first_seen >= ENOUGH_SECONDS
                 )
-                if is_convincing and process.steps.count >= steps + WARM_UP_STEPS:
+                if is_enough and process.steps.count >= steps + WARM_UP_STEPS:
                     break
             snapshot = monitor.final_snapshot()
         if snapshot.busiest is None or (found := snapshot.busiest.steps) is None:

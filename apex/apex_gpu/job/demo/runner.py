@@ -18,7 +18,7 @@ class NoGpu(ApexError):
 
 
 @dataclass(frozen=True)
-class Trial:
+class DemoResult:
     plain: dict[str, Any]  # what the program printed
     under_apex: dict[str, Any]
     report: dict[str, Any]
@@ -49,7 +49,7 @@ def _run(command: list[str], side: str, env: Mapping[str, str]) -> tuple[dict[st
     return result, done.stderr
 
 
-def run_trial(steps: int, env: Mapping[str, str], rounds: int = 1) -> Trial:
+def run_demo(steps: int, env: Mapping[str, str], rounds: int = 1) -> DemoResult:
     program = module_command("apex_gpu.job.demo.program", str(steps), str(rounds))
     plain, _ = _run(program, "without", env)
     with tempfile.TemporaryDirectory() as folder:
@@ -59,4 +59,4 @@ def run_trial(steps: int, env: Mapping[str, str], rounds: int = 1) -> Trial:
         )
         if not (text := report.read_text()):
             raise ApexError(f"`apex run` wrote no report: {summary.strip()}")
-        return Trial(plain, under_apex, json.loads(text), summary)
+        return DemoResult(plain, under_apex, json.loads(text), summary)

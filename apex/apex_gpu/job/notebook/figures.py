@@ -39,7 +39,7 @@ def _family_ids() -> set[str]:
     segments = live_segments()
     for segment in segments:
         segment.close()
-    # The same pid in another container is a stranger.
+    # The same pid in another container is another process.
     namespace = os.stat("/proc/self/ns/pid").st_ino
     local = [each for each in segments if each.identity.pid_namespace == namespace]
     return {each.identity.id for each in select_by_pid(local, os.getpid())}

@@ -1,4 +1,4 @@
-"""From readings to a rung. It has no clock and no GPU, so a replay runs it as it runs live."""
+"""From readings to a level. It has no clock and no GPU, so a replay runs it as it runs live."""
 
 from apex_gpu.services.governor.account import Total
 from apex_gpu.services.governor.policy import Policy
@@ -14,16 +14,16 @@ FALSE_STARTS, LONGEST_WINDOW, WINDOWS_BEFORE_RETRY = 3, 8, 20
 
 
 class Controller:
-    def __init__(self, rungs: int, budget: float, window_seconds: float = WINDOW_SECONDS) -> None:
+    def __init__(self, levels: int, budget: float, window_seconds: float = WINDOW_SECONDS) -> None:
         """`budget` is a share: 0.05 allows the job 5% more time."""
-        self.rung = self.restarts = 0
-        self._rungs, self._budget = rungs, budget
+        self.level = self.restarts = 0
+        self._levels, self._budget = levels, budget
         self._windows = Windows(window_seconds)
-        self._policy = Policy(rungs, budget)
+        self._policy = Policy(levels, budget)
         self._past_time = self._past_energy = Total()
         self._usual_window = window_seconds
         self._outliers = self._false_starts = 0
-        self._has_changed_rung = False
+        self._has_changed_level = False
 
     @property
     def due(self) -> float:
@@ -41,18 +41,18 @@ class Controller:
 
     @property
     def baseline_step(self) -> tuple[float, float]:
-        """The seconds and joules of one step on rung 0."""
+        """The seconds and joules of one step on level 0."""
         estimates = self._policy.estimates
         return estimates.seconds.means[0].value, estimates.joules.means[0].value
 
     @property
     def slowdown(self) -> Interval | None:
-        return (self._past_time + self._policy.time).excess() if self._has_changed_rung else None
+        return (self._past_time + self._policy.time).excess() if self._has_changed_level else None
 
     @property
     def saving(self) -> Interval | None:
         total = self._past_energy + self._policy.energy
-        return total.excess(sign=-1) if self._has_changed_rung else None
+        return total.excess(sign=-1) if self._has_changed_level else None
 
     @property
     def measured_seconds(self) -> float:
@@ -64,30 +64,30 @@ class Controller:
             return
         if self._is_usable(window):
             self._outliers = 0
-            self._policy.learn(self.rung, window.settled)
+            self._policy.learn(self.level, window.settled)
             self._policy.charge(window.whole)
-            self._has_changed_rung |= self.rung > 0
+            self._has_changed_level |= self.level > 0
             if self.has_baseline:
                 self._false_starts = 0
         else:
             self._outliers += 1
-            self._policy.charge_unmeasured(self.rung, max(0.0, window.whole.seconds))
+            self._policy.charge_unmeasured(self.level, max(0.0, window.whole.seconds))
         if self._outliers and not self.has_baseline:
             self._false_starts += 1
             self._start_again(sample.time, widen=self._false_starts >= FALSE_STARTS)
         elif self._outliers >= OUTLIERS_IN_A_CHANGE or self._policy.estimates.has_shifted:
             self._start_again(sample.time)
         elif self._policy.estimates.seconds.noise > MOST_NOISE:
-            self._meet_noise(sample.time)
+            self._handle_noise(sample.time)
         elif not self._outliers:
             self._move(self._policy.choose(self._windows.seconds))
 
-    def _move(self, rung: int) -> None:
-        if rung != self.rung:
-            self.rung = rung
+    def _move(self, level: int) -> None:
+        if level != self.level:
+            self.level = level
             self._windows.unsettle()
 
-    def _meet_noise(self, now: float) -> None:
+    def _handle_noise(self, now: float) -> None:
         has_waited = self._policy.estimates.windows(0) % WINDOWS_BEFORE_RETRY == 0
         if self._can_widen or has_waited:
             self._start_again(now, widen=True)
@@ -99,13 +99,13 @@ class Controller:
         return self._windows.seconds < LONGEST_WINDOW * self._usual_window
 
     def pause(self, now: float) -> None:
-        """Goes back to rung 0 until samples come again, and keeps what it has learnt."""
-        self._policy.charge_unmeasured(self.rung, self._windows.abandon(now))
-        self.rung = 0
+        """Goes back to level 0 until samples come again, and keeps what it has learnt."""
+        self._policy.charge_unmeasured(self.level, self._windows.abandon(now))
+        self.level = 0
 
-    def restart(self, now: float, rungs: int | None = None) -> None:
-        """Goes back to rung 0 and forgets the workload. Its totals and any debt are kept."""
-        self._rungs, self._false_starts = rungs or self._rungs, 0
+    def restart(self, now: float, levels: int | None = None) -> None:
+        """Goes back to level 0 and forgets the workload. Its totals and any debt are kept."""
+        self._levels, self._false_starts = levels or self._levels, 0
         self._start_again(now)
         self._windows.seconds = self._usual_window
 
@@ -118,8 +118,8 @@ class Controller:
         self._past_time += old.time
         self._past_energy += old.energy
         self.restarts += old.has_baseline
-        self._policy = Policy(self._rungs, self._budget, old.debt)
+        self._policy = Policy(self._levels, self._budget, old.debt)
 
     def _is_usable(self, window: Window) -> bool:
         is_possible = min(*window.settled, *window.whole) > 0
-        return is_possible and not self._policy.estimates.is_outlier(self.rung, window.settled)
+        return is_possible and not self._policy.estimates.is_outlier(self.level, window.settled)

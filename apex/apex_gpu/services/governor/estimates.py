@@ -1,4 +1,4 @@
-"""What each rung does to one workload, how noisy that is, and whether it still holds."""
+"""What each level does to one workload, how noisy that is, and whether it still holds."""
 
 import math
 from dataclasses import dataclass
@@ -19,10 +19,10 @@ class Mean:
 
 
 class Quantity:
-    """One mean for each rung, and a relative noise that they share."""
+    """One mean for each level, and a relative noise that they share."""
 
-    def __init__(self, rungs: int) -> None:
-        self.means = [Mean() for _ in range(rungs)]
+    def __init__(self, levels: int) -> None:
+        self.means = [Mean() for _ in range(levels)]
         self.noise = ASSUMED_NOISE
         self._squares, self._degrees = ASSUMED_WINDOWS * ASSUMED_NOISE**2, ASSUMED_WINDOWS
         self._rise = self._fall = 0.0
@@ -31,22 +31,22 @@ class Quantity:
     def has_shifted(self) -> bool:
         return max(self._rise, self._fall) > ALARM
 
-    def error(self, rung: int) -> float:
-        """The relative standard error of a rung's mean."""
-        return self.noise / math.sqrt(self.means[rung].count)
+    def error(self, level: int) -> float:
+        """The relative standard error of a level's mean."""
+        return self.noise / math.sqrt(self.means[level].count)
 
-    def ratio(self, rung: int) -> float:
-        return self.means[rung].value / self.means[0].value
+    def ratio(self, level: int) -> float:
+        return self.means[level].value / self.means[0].value
 
-    def is_outlier(self, rung: int, value: float) -> bool:
-        return abs(self._surprise(rung, value)) > max(
+    def is_outlier(self, level: int, value: float) -> bool:
+        return abs(self._surprise(level, value)) > max(
             OUTLIER_DEVIATIONS * self.noise, LEAST_OUTLIER
         )
 
-    def add(self, rung: int, value: float) -> None:
-        mean = self.means[rung]
+    def add(self, level: int, value: float) -> None:
+        mean = self.means[level]
         if mean.count:
-            surprise = self._surprise(rung, value)
+            surprise = self._surprise(level, value)
             deviations = surprise / max(self.noise, LEAST_DEVIATION)
             deviations = min(max(deviations, -OUTLIER_DEVIATIONS), OUTLIER_DEVIATIONS)
             self._rise = max(0.0, self._rise + deviations - SLACK)
@@ -57,38 +57,38 @@ class Quantity:
         mean.count += 1
         mean.value += (value - mean.value) / mean.count
 
-    def _surprise(self, rung: int, value: float) -> float:
+    def _surprise(self, level: int, value: float) -> float:
         """Scaled so that its spread is the noise, however few windows the mean has."""
-        mean = self.means[rung]
+        mean = self.means[level]
         return math.log(value / mean.value) / math.sqrt(1 + 1 / mean.count) if mean.count else 0.0
 
 
 class Estimates:
-    """Rungs are tried in order, so those from `tried` on are unknown."""
+    """Levels are tried in order, so those from `tried` on are unknown."""
 
-    def __init__(self, rungs: int) -> None:
-        self.rungs, self.tried = rungs, 0
-        self.seconds, self.joules = Quantity(rungs), Quantity(rungs)  # of one step
+    def __init__(self, levels: int) -> None:
+        self.levels, self.tried = levels, 0
+        self.seconds, self.joules = Quantity(levels), Quantity(levels)  # of one step
 
     @property
     def has_shifted(self) -> bool:
         return self.seconds.has_shifted or self.joules.has_shifted
 
-    def windows(self, rung: int) -> int:
-        return self.seconds.means[rung].count
+    def windows(self, level: int) -> int:
+        return self.seconds.means[level].count
 
-    def slowdown(self, rung: int) -> float:
-        return self.seconds.ratio(rung) - 1
+    def slowdown(self, level: int) -> float:
+        return self.seconds.ratio(level) - 1
 
-    def is_outlier(self, rung: int, span: Span) -> bool:
-        return self.seconds.is_outlier(rung, span.step_seconds)
+    def is_outlier(self, level: int, span: Span) -> bool:
+        return self.seconds.is_outlier(level, span.step_seconds)
 
-    def add(self, rung: int, span: Span) -> None:
-        self.seconds.add(rung, span.step_seconds)
-        self.joules.add(rung, span.step_joules)
-        self.tried = max(self.tried, rung + 1)
+    def add(self, level: int, span: Span) -> None:
+        self.seconds.add(level, span.step_seconds)
+        self.joules.add(level, span.step_joules)
+        self.tried = max(self.tried, level + 1)
 
-    def expected(self, rung: int, seconds: float) -> Span:
-        """What that time on a tried rung usually brings."""
-        step_seconds = self.seconds.means[rung].value
-        return Span(seconds / step_seconds, seconds, self.joules.means[rung].value / step_seconds)
+    def expected(self, level: int, seconds: float) -> Span:
+        """What that time on a tried level usually brings."""
+        step_seconds = self.seconds.means[level].value
+        return Span(seconds / step_seconds, seconds, self.joules.means[level].value / step_seconds)

@@ -11,9 +11,9 @@ from apex_gpu.services.governor.card import Card, driver_shows_clock_locks
 from apex_gpu.services.governor.controller import Controller
 from apex_gpu.services.governor.errors import Claim, Failure, Hands, Taken, Unsupported
 from apex_gpu.services.governor.knobs import CLOCK, POWER, Knob, clock_knob, power_knob
-from apex_gpu.services.governor.options import Wishes
+from apex_gpu.services.governor.options import GovernorOptions
 from apex_gpu.services.governor.progress import Hold, Progress, Workload
-from apex_gpu.services.governor.tenancy import has_strangers
+from apex_gpu.services.governor.tenancy import has_other_processes
 from apex_gpu.support.text import duration, figure
 
 OVERHEATING = {"hw_slowdown", "sw_thermal_slowdown", "hw_thermal_slowdown"}
@@ -22,19 +22,21 @@ MIG_MODE = "the GPU is in MIG mode, whose instances share its clocks"
 
 
 class GovernedJob:
-    def __init__(self, wishes: Wishes, claim: Claim | None, tell: Callable[[str], None]) -> None:
+    def __init__(
+        self, options: GovernorOptions, claim: Claim | None, tell: Callable[[str], None]
+    ) -> None:
         """With no `claim` it is a dry run. `tell` gets what the user must hear at once."""
-        self._wishes, self._claim, self._tell = wishes, claim, tell
-        self._progress = Progress(wishes.budget, wishes.window_seconds)
-        self._controller = Controller(1, wishes.budget, wishes.window_seconds)
+        self._options, self._claim, self._tell = options, claim, tell
+        self._progress = Progress(options.budget, options.window_seconds)
+        self._controller = Controller(1, options.budget, options.window_seconds)
         self._hands: Hands | None = None
         self._knob: Knob | None = None
         self._workload: Workload | None = None
         self._gpus: list[Gpu] = []
         self._process_ids: list[str] = []
         self._highest_mhz: dict[str, float] = {}
-        self._may_use_clock = wishes.knob != POWER
-        self._rung = self._changes = 0
+        self._may_use_clock = options.knob != POWER
+        self._level = self._changes = 0
         self._cool_at, self._last_step = 0.0, time.monotonic()
         self._held: Counter[str] = Counter()
         self._reason: str | None = None
@@ -49,11 +51,11 @@ class GovernedJob:
             process_ids=self._process_ids,
             simulated=any(gpu.simulated for gpu in self._gpus),
             dry_run=self._claim is None,
-            max_slowdown=self._wishes.budget,
+            max_slowdown=self._options.budget,
             state="ended" if self._has_ended else "holding" if self._reason else state,
             reason=self._reason,
             knob=knob.kind if knob else None,
-            settings=knob.shown(self._rung) if knob and self._rung else {},
+            settings=knob.shown(self._level) if knob and self._level else {},
             slowdown=controller.slowdown,
             saving=controller.saving,
             measured_seconds=controller.measured_seconds,
@@ -70,7 +72,7 @@ class GovernedJob:
         try:
             if not self._is_over:
                 # After that long the watchdog may have restored the GPUs.
-                if elapsed > self._wishes.patience / 2:
+                if elapsed > self._options.timeout / 2:
                     self._pause()
                 self._govern_or_hold(members, gpus)
         except Failure as failure:
@@ -87,15 +89,15 @@ class GovernedJob:
     def _stop(self) -> None:
         self._is_over = True
         try:
-            self._let_go()
+            self._release()
         except Failure as failure:
             if str(failure) != self._reason:
                 self._tell(str(failure))
 
-    def _let_go(self) -> None:
+    def _release(self) -> None:
         hands, self._hands = self._hands, None
         if hands:
-            self._rung = 0
+            self._level = 0
             hands.release()
 
     def _govern_or_hold(self, members: Sequence[Process], gpus: Sequence[Gpu]) -> None:
@@ -128,11 +130,11 @@ class GovernedJob:
         self._controller.observe(sample)
         is_noisy = self._controller.is_too_noisy
         self._reason = "the steps vary too much to measure a slow-down" if is_noisy else None
-        self._move(self._controller.rung)
+        self._move(self._controller.level)
 
     def _follow(self, gpus: Sequence[Gpu]) -> None:
         if [gpu.uuid for gpu in gpus] != [gpu.uuid for gpu in self._gpus]:
-            self._let_go()
+            self._release()
             self._knob = None
         self._gpus = list(gpus)
         if not gpus:
@@ -155,36 +157,38 @@ class GovernedJob:
         if any(gpu.throttle_reasons is None for gpu in self._gpus):
             raise Hold("NVML does not say whether the GPU is throttled")
         if any(OVERHEATING.intersection(gpu.throttle_reasons or ()) for gpu in self._gpus):
-            self._cool_at = now + COOLING_WINDOWS * self._wishes.window_seconds
+            self._cool_at = now + COOLING_WINDOWS * self._options.window_seconds
         if now < self._cool_at:
             raise Hold("the GPU is throttling itself, as when it is too hot")
 
     def _is_as_left(self, knob: Knob, cards: Sequence[Card]) -> bool:
         return knob.kind != POWER or all(
-            card.has_limit(knob.ladders[card.uuid][self._rung]) for card in cards
+            card.has_limit(knob.settings[card.uuid][self._level]) for card in cards
         )
 
     def _choose_knob(self, cards: Sequence[Card]) -> None:
         self._move(0)
         self._knob = None
         # Unless the user says that there is none, a lock that cannot be seen could be removed.
-        is_safe = self._may_use_clock and (self._wishes.knob == CLOCK or driver_shows_clock_locks())
+        is_safe = self._may_use_clock and (
+            self._options.knob == CLOCK or driver_shows_clock_locks()
+        )
         knob = clock_knob(cards, self._highest_mhz) if is_safe else None
         knob = knob or power_knob(cards)
-        if knob.rungs == 1:
+        if knob.levels == 1:
             raise Hold("the GPU offers no lower setting")
         self._knob = knob
-        self._controller.restart(self._progress.now, knob.rungs)
+        self._controller.restart(self._progress.now, knob.levels)
 
-    def _move(self, rung: int) -> None:
-        if rung == self._rung or not self._knob:
+    def _move(self, level: int) -> None:
+        if level == self._level or not self._knob:
             return
         if self._hands is None:
-            self._end_dry_run(self._knob, rung)
+            self._end_dry_run(self._knob, level)
             return
-        self._rung = rung
+        self._level = level
         try:
-            self._hands.move(self._knob, rung)
+            self._hands.move(self._knob, level)
             self._changes += 1
         except Unsupported:
             if self._knob.kind != CLOCK:
@@ -192,10 +196,10 @@ class GovernedJob:
             self._move(0)
             self._may_use_clock, self._knob = False, None
 
-    def _end_dry_run(self, knob: Knob, rung: int) -> None:
+    def _end_dry_run(self, knob: Knob, level: int) -> None:
         """What would follow depends on how the job responds, which a dry run cannot see."""
         seconds, joules = self._controller.baseline_step
-        self._rung, self._is_over, self._reason = rung, True, self._obstacle or "it is a dry run"
+        self._level, self._is_over, self._reason = level, True, self._obstacle or "it is a dry run"
         plan = f"would now try {self.status().setting_text}"
         self._tell(
             f"dry run: a step takes {duration(seconds)} and {figure(joules)} J; the governor {plan}"
@@ -212,6 +216,6 @@ def _obstacle(members: Sequence[Process], cards: Sequence[Card]) -> str | None:
     if not all(listed):
         return "NVML lists no process on the GPU, so it may be shared"
     working = [each.identity for each in members if each.state.gpus]
-    if has_strangers(set().union(*listed), [each.identity for each in members], working):
+    if has_other_processes(set().union(*listed), [each.identity for each in members], working):
         return "the GPU has processes that are not this job's"
     return None

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from apex_gpu.services.governor.card import Card
-from apex_gpu.services.governor.ladder import thin
+from apex_gpu.services.governor.levels import spaced_levels
 
 CLOCK, POWER = "clock", "power"
 POWER_STEP_MILLIWATTS = 5000
@@ -13,16 +13,16 @@ POWER_STEP_MILLIWATTS = 5000
 @dataclass(frozen=True)
 class Knob:
     kind: str
-    ladders: dict[str, list[int]]  # by UUID: MHz or milliwatts, from the setting as found
+    settings: dict[str, list[int]]  # by UUID: MHz or milliwatts, from the setting as found
 
     @property
-    def rungs(self) -> int:
-        return min(map(len, self.ladders.values()))
+    def levels(self) -> int:
+        return min(map(len, self.settings.values()))
 
-    def shown(self, rung: int) -> dict[str, float]:
+    def shown(self, level: int) -> dict[str, float]:
         """In MHz or watts."""
         unit = 1000 if self.kind == POWER else 1
-        return {uuid: ladder[rung] / unit for uuid, ladder in self.ladders.items()}
+        return {uuid: values[level] / unit for uuid, values in self.settings.items()}
 
 
 def clock_knob(cards: Sequence[Card], highest_seen: Mapping[str, float]) -> Knob | None:
@@ -30,19 +30,19 @@ def clock_knob(cards: Sequence[Card], highest_seen: Mapping[str, float]) -> Knob
 
     A lock cannot be read. But a GPU that has been seen at its top clock has no ceiling.
     """
-    ladders = {}
+    settings = {}
     for card in cards:
         clocks = card.clocks()
         if not clocks or highest_seen.get(card.uuid, 0) < max(clocks) or card.shows_a_clock_lock():
             return None
-        ladders[card.uuid] = thin(clocks)
-    return Knob(CLOCK, ladders)
+        settings[card.uuid] = spaced_levels(clocks)
+    return Knob(CLOCK, settings)
 
 
 def power_knob(cards: Sequence[Card]) -> Knob:
-    ladders = {}
+    settings = {}
     for card in cards:
         found = card.limit_milliwatts()
         lower = range(card.least_limit_milliwatts(), found, POWER_STEP_MILLIWATTS)
-        ladders[card.uuid] = thin([found, *lower])
-    return Knob(POWER, ladders)
+        settings[card.uuid] = spaced_levels([found, *lower])
+    return Knob(POWER, settings)

@@ -12,7 +12,7 @@ from apex_gpu.services.governor.windows import WINDOW_SECONDS
 from apex_gpu.support.option_types import Seconds
 
 KNOBS = ("auto", "clock", "power")
-LONGEST_STEP_SECONDS, LEAST_PATIENCE_SECONDS = 0.5, 5.0
+LONGEST_STEP_SECONDS, LEAST_WATCHDOG_SECONDS = 0.5, 5.0
 
 
 class Percent(click.FloatRange):
@@ -33,7 +33,7 @@ BUDGET = Percent(0.5, 50)
 
 
 @dataclass(frozen=True)
-class Wishes:
+class GovernorOptions:
     budget: float  # a share
     dry_run: bool
     window_seconds: float = WINDOW_SECONDS
@@ -45,12 +45,12 @@ class Wishes:
         return min(LONGEST_STEP_SECONDS, self.window_seconds / 5)
 
     @property
-    def patience(self) -> float:
+    def timeout(self) -> float:
         """How long it may be silent before its watchdog restores the GPUs."""
-        return max(LEAST_PATIENCE_SECONDS, 6 * self.window_seconds)
+        return max(LEAST_WATCHDOG_SECONDS, 6 * self.window_seconds)
 
     @classmethod
-    def read(cls, percent: float, dry_run: bool) -> "Wishes":
+    def read(cls, percent: float, dry_run: bool) -> "GovernorOptions":
         window = _variable("APEX_GOVERN_WINDOW", Seconds(600), cls.window_seconds)
         knob = _variable("APEX_GOVERN_KNOB", click.Choice(KNOBS), cls.knob)
         return cls(percent / 100, dry_run, window, knob)

@@ -1,7 +1,7 @@
-"""Chooses the rung for the next window, for one unchanging workload.
+"""Chooses the level for the next window, for one unchanging workload.
 
 Every window earns credit (the budget's share of its baseline time) and spends what it ran over.
-A rung slower than the budget is used only when the credit covers it, be it to explore or to save.
+A level slower than the budget is used only when the credit covers it, be it to explore or to save.
 """
 
 from itertools import pairwise
@@ -16,24 +16,24 @@ FIRST_BASELINES = 3
 EAGER_GAP, USUAL_GAP = 9, 80
 # The baseline is taken to be this many standard errors faster than measured, less the tolerance.
 CAUTION, TOLERANCE, LEAST_CAUTION = 2.6, 0.005, 0.3
-# A rung is judged by this many standard errors in its favour, so bad luck does not bury it.
+# A level is judged by this many standard errors in its favour, so bad luck does not bury it.
 OPTIMISM = 1.5
-# The next rung down is assumed to be this much worse than the last one.
+# The next level down is assumed to be this much worse than the last one.
 WORSENING, LEAST_WORSENING = 2.0, 0.02
-# The descent ends here. Before that, a rung past the turn may cost this share of the budget.
-TOO_SLOW, CURIOSITY = 0.25, 0.1
+# The descent ends here. Before that, a level past the turn may cost this share of the budget.
+TOO_SLOW, EXPLORATION_SHARE = 0.25, 0.1
 REPAYMENT_WINDOWS = 20
 
 
 class Point(NamedTuple):
     slowdown: float
     energy: float
-    rung: int
+    level: int
 
 
 class Policy:
-    def __init__(self, rungs: int, budget: float, debt: float = 0.0) -> None:
-        self.estimates = Estimates(rungs)
+    def __init__(self, levels: int, budget: float, debt: float = 0.0) -> None:
+        self.estimates = Estimates(levels)
         self._budget, self._debt = budget, debt
         self._steps = self._seconds = self._joules = 0.0
         self._since_baseline = 0
@@ -55,20 +55,20 @@ class Policy:
         """Seconds over the budget, which the next workload inherits."""
         return max(0.0, self._debt + self._seconds - self.time.baseline * (1 + self._budget))
 
-    def learn(self, rung: int, span: Span) -> None:
-        self.estimates.add(rung, span)
-        self._since_baseline = self._since_baseline + 1 if rung else 0
+    def learn(self, level: int, span: Span) -> None:
+        self.estimates.add(level, span)
+        self._since_baseline = self._since_baseline + 1 if level else 0
 
     def charge(self, span: Span) -> None:
         self._steps += span.steps
         self._seconds += span.seconds
         self._joules += span.seconds * span.watts
 
-    def charge_unmeasured(self, rung: int, seconds: float) -> None:
-        """For time in which the job paused or stumbled: it costs what that rung usually does."""
-        if rung < self.estimates.tried:
-            self.charge(self.estimates.expected(rung, seconds))
-        elif rung:
+    def charge_unmeasured(self, level: int, seconds: float) -> None:
+        """For time in which the job paused or stumbled: it costs what that level usually does."""
+        if level < self.estimates.tried:
+            self.charge(self.estimates.expected(level, seconds))
+        elif level:
             self._debt += seconds
 
     def choose(self, window_seconds: float) -> int:
@@ -87,45 +87,45 @@ class Policy:
         is_limited = CAUTION * error > TOLERANCE and credit < margin * baseline
         if self._since_baseline >= (EAGER_GAP if is_limited else USUAL_GAP):
             return 0
-        guess = self._next_rungs_slowdown(baseline * self._budget / window_seconds)
+        guess = self._next_levels_slowdown(baseline * self._budget / window_seconds)
         if guess is not None and affords(guess):
             return self.estimates.tried
-        # While a descent waits for credit, none is spent on rungs slower than the budget.
+        # While a descent waits for credit, none is spent on levels slower than the budget.
         repayment = min(credit, 0) / (REPAYMENT_WINDOWS * window_seconds)
         fast, slow = self._best_pair(allowed + repayment)
         if guess is None and affords(self.estimates.slowdown(slow)):
             return slow
         return fast
 
-    def _next_rungs_slowdown(self, earned_windows: float) -> float | None:
-        """A guess, or None if the next untried rung is not worth a window."""
+    def _next_levels_slowdown(self, earned_windows: float) -> float | None:
+        """A guess, or None if the next untried level is not worth a window."""
         estimates, last = self.estimates, self.estimates.tried - 1
         slowdown = estimates.slowdown(last)
-        if estimates.tried == estimates.rungs or slowdown > max(TOO_SLOW, self._budget):
+        if estimates.tried == estimates.levels or slowdown > max(TOO_SLOW, self._budget):
             return None
         guess = WORSENING * max(slowdown, 0) + LEAST_WORSENING
-        if slowdown <= self._budget or guess <= CURIOSITY * earned_windows:
+        if slowdown <= self._budget or guess <= EXPLORATION_SHARE * earned_windows:
             return guess
         return None
 
     def _best_pair(self, slowdown: float) -> tuple[int, int]:
-        """The rungs whose mixture takes least energy at that mean slow-down."""
+        """The levels whose mixture takes least energy at that mean slow-down."""
         hull = self._hull()
         for fast, slow in pairwise(hull):
             if slow.slowdown > slowdown:
-                return fast.rung, slow.rung
-        return hull[-1].rung, hull[-1].rung
+                return fast.level, slow.level
+        return hull[-1].level, hull[-1].level
 
     def _hull(self) -> list[Point]:
-        """The lower convex hull, from the fastest rung to the thriftiest."""
+        """The lower convex hull, from the fastest level to the thriftiest."""
         seconds, joules = self.estimates.seconds, self.estimates.joules
         points = [
             Point(
-                seconds.ratio(rung) - 1 - OPTIMISM * seconds.error(rung),
-                joules.ratio(rung) - OPTIMISM * joules.error(rung),
-                rung,
+                seconds.ratio(level) - 1 - OPTIMISM * seconds.error(level),
+                joules.ratio(level) - OPTIMISM * joules.error(level),
+                level,
             )
-            for rung in range(1, self.estimates.tried)
+            for level in range(1, self.estimates.tried)
         ]
         hull: list[Point] = []
         for point in sorted([Point(0.0, 1.0, 0), *points]):

@@ -13,7 +13,7 @@ from apex_gpu.model.snapshot import Governing, Process, Snapshot
 from apex_gpu.services.governor.errors import NEEDS_ROOT, Claim, Failure
 from apex_gpu.services.governor.folder import create_state_folder
 from apex_gpu.services.governor.job import GovernedJob
-from apex_gpu.services.governor.options import Wishes
+from apex_gpu.services.governor.options import GovernorOptions
 from apex_gpu.services.governor.status import StatusFile
 
 REMEMBERED_JOBS = 64
@@ -42,16 +42,19 @@ class Governor:
     """Use it in a `with` block, whose end restores every GPU. Starting raises ApexError."""
 
     def __init__(
-        self, wishes: Wishes, simulate: bool, on_end: Callable[[Governing], None] | None = None
+        self,
+        options: GovernorOptions,
+        simulate: bool,
+        on_end: Callable[[Governing], None] | None = None,
     ) -> None:
-        self._wishes, self._on_end = wishes, on_end
+        self._options, self._on_end = options, on_end
         self._jobs: dict[JobKey, GovernedJob] = {}
         self._ended: deque[Governing] = deque(maxlen=REMEMBERED_JOBS)
         self._claim: Claim | None = None
         self._file: StatusFile | None = None
         self._next_step = 0.0
         simulated = load(simulate)
-        folder = None if wishes.dry_run else open_state_folder(simulated)
+        folder = None if options.dry_run else open_state_folder(simulated)
         self._start = Retried(partial(self._connect, folder, simulated))
         if not self._start.try_if_due():
             say(f"jobs run ungoverned until NVML starts ({self._start.error})")
@@ -59,9 +62,9 @@ class Governor:
     def _connect(self, folder: Path | None, simulated: bool) -> None:
         start_nvml(simulated)
         if folder:
-            self._take_charge(folder, simulated)
+            self._enable_changes(folder, simulated)
 
-    def _take_charge(self, folder: Path, simulated: bool) -> None:
+    def _enable_changes(self, folder: Path, simulated: bool) -> None:
         from apex_gpu.services.governor.changing.journal import recover
         from apex_gpu.services.governor.changing.lease import Lease
 
@@ -70,7 +73,7 @@ class Governor:
                 say(f"restored {uuid}, which an earlier governor had left changed")
             elif isinstance(obstacle, Failure):
                 say(str(obstacle))
-        self._claim = partial(Lease, folder, simulated, self._wishes.patience)
+        self._claim = partial(Lease, folder, simulated, self._options.timeout)
         self._file = StatusFile(folder)
 
     def __enter__(self) -> "Governor":
@@ -94,7 +97,7 @@ class Governor:
         return [*self._ended, *(job.status() for job in self._jobs.values())]
 
     def step(self, snapshot: Snapshot) -> None:
-        self._next_step = time.monotonic() + self._wishes.step_seconds
+        self._next_step = time.monotonic() + self._options.step_seconds
         if not self._start.try_if_due():
             return
         jobs = dict(_jobs(snapshot))
@@ -102,7 +105,7 @@ class Governor:
             self._end(key)
         for key, members in jobs.items():
             if key not in self._jobs:
-                self._jobs[key] = GovernedJob(self._wishes, self._claim, say)
+                self._jobs[key] = GovernedJob(self._options, self._claim, say)
             used = {uuid for each in members for uuid in each.state.gpus}
             self._jobs[key].step(members, [gpu for gpu in snapshot.gpus if gpu.uuid in used])
         if self._file:

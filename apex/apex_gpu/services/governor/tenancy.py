@@ -19,7 +19,7 @@ def _is_process(pid: int, who: Identity) -> bool:
     return is_process(pid, who.inner_pid or who.pid, who.pid_namespace, who.uid)
 
 
-def has_strangers(
+def has_other_processes(
     listed: Collection[int], members: Sequence[Identity], working: Sequence[Identity]
 ) -> bool:
     """`listed` are NVML's pids on the job's GPUs, and `working` the members that ran kernels."""

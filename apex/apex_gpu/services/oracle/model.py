@@ -17,7 +17,7 @@ class SuffixModel:
     def __init__(self, price: float = PRICE, allocates_ahead: bool = True) -> None:
         self._price, self._allocates_ahead = price, allocates_ahead
         self._window = Window()
-        self._next_lesson = -np.inf
+        self._next_training = -np.inf
         self._has_news = False
 
     def add(self, calls: Array) -> None:
@@ -29,12 +29,12 @@ class SuffixModel:
     def new_plan(self, now: float) -> Array | None:
         """None while the last plan should stand."""
         window = self._window
-        if not self._has_news or now < self._next_lesson:
+        if not self._has_news or now < self._next_training:
             return None
         self._has_news = False
         if np.count_nonzero(window.bytes < 0) < LEAST_FREES:
             return None
-        self._next_lesson = now + PAUSE_SECONDS_PER_EVENT * len(window)
+        self._next_training = now + PAUSE_SECONDS_PER_EVENT * len(window)
         keep, is_served = learn_keep_rules(window, self._price)
         if not self._allocates_ahead:
             return make_plan(keep, {})

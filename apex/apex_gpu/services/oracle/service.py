@@ -13,7 +13,7 @@ from apex_gpu.ring.segment import Segment
 from apex_gpu.services.oracle.calls import as_calls, is_named
 from apex_gpu.services.oracle.model import SuffixModel
 from apex_gpu.services.oracle.plan import PLAN
-from apex_gpu.services.oracle.sharing import Company
+from apex_gpu.services.oracle.sharing import Sharing
 
 HEARTBEAT_SECONDS = 0.25
 # A process that has freed nothing for this long holds nothing, so NVML is left alone.
@@ -24,14 +24,14 @@ RULES_OFFSET = PLAN.fields["has_keep_rules"][1]  # type: ignore[index]
 class Oracle:
     """`ask` says who else is on a GPU. Raises SegmentError, as its segment does."""
 
-    def __init__(self, segment: Segment, ask: Callable[[str], Company]) -> None:
+    def __init__(self, segment: Segment, ask: Callable[[str], Sharing]) -> None:
         self._segment, self._ask = segment, ask
         self._model = SuffixModel()
         self._last_free = self._last_heartbeat = -np.inf
-        self._answers: dict[str, Company] = {}
+        self._answers: dict[str, Sharing] = {}
 
     @property
-    def patience(self) -> float:
+    def longest_sleep(self) -> float:
         """How long it can go without a call of follow(), if there are no records."""
         is_active = time.monotonic() - self._last_free < QUIET_SECONDS
         return HEARTBEAT_SECONDS if is_active else math.inf
@@ -63,7 +63,7 @@ class Oracle:
             before, answer = self._answers.get(uuid), self._ask(uuid)
             self._answers[uuid] = answer
             # NVML's figures are not of one instant, so a busy allocator can make one doubtful.
-            is_glitch = answer == Company.UNKNOWN and before is not None
+            is_glitch = answer == Sharing.UNKNOWN and before is not None
             plan["company"][index] = before if is_glitch else answer
         plan["heartbeat"] = lib.apex_ticks()
         self._segment.write_plan(0, plan.tobytes()[:RULES_OFFSET])

@@ -12,13 +12,13 @@ from apex_gpu.analysis.nvml import memory_info
 UNOWNED_BYTES = 256 << 20
 
 
-class Company(IntEnum):
+class Sharing(IntEnum):
     UNKNOWN = 0
-    NONE = lib.APEX_COMPANY_NONE
-    OTHERS = lib.APEX_COMPANY_OTHERS
+    ALONE = lib.APEX_COMPANY_NONE
+    SHARED = lib.APEX_COMPANY_OTHERS
 
 
-def company_on(uuid: str) -> Company:
+def read_sharing(uuid: str) -> Sharing:
     """For a process that has a context on that GPU. NVML must have been started.
 
     Processes are counted and not named, since NVML's pids may be another namespace's.
@@ -29,12 +29,12 @@ def company_on(uuid: str) -> Company:
         processes = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
         used = min(before, memory_info(handle).used)
     except pynvml.NVMLError:
-        return Company.UNKNOWN
+        return Sharing.UNKNOWN
     pids = {process.pid for process in processes}
     with suppress(pynvml.NVMLError):
         drawing = pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle)
         pids.update(process.pid for process in drawing)
     if len(processes) > 1 or len(pids) > 1:
-        return Company.OTHERS
+        return Sharing.SHARED
     owned = processes[0].usedGpuMemory if processes else None
-    return Company.UNKNOWN if owned is None or used - owned > UNOWNED_BYTES else Company.NONE
+    return Sharing.UNKNOWN if owned is None or used - owned > UNOWNED_BYTES else Sharing.ALONE

@@ -28,7 +28,7 @@ class CodeChecker:
         self._checks: dict[Future[bool], Letter] = {}
 
     @property
-    def patience(self) -> float:
+    def longest_sleep(self) -> float:
         """How long it can go without a poll. A process that writes letters writes records too."""
         return POLL_SECONDS if self._checks else math.inf
 
@@ -38,7 +38,7 @@ class CodeChecker:
             if time.monotonic() >= self._next_heartbeat:
                 self._next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
                 self._mailbox.beat()
-            self._read(list(self._mailbox.letters()))
+            self._read(list(self._mailbox.take_letters()))
             for check in [each for each in self._checks if each.done()]:
                 answer = np.array((check.result(),), CODE_CHECK)
                 self._mailbox.answer(self._checks.pop(check), answer.tobytes())

@@ -50,7 +50,7 @@ class Mailbox:
         self._segment = segment
         self._taken = 0
 
-    def letters(self) -> Iterator[Letter]:
+    def take_letters(self) -> Iterator[Letter]:
         """Those that another scheduler took, and those that cannot be read, are passed over."""
         last = min(self._segment.word("letters_sent"), self._taken + MOST_AT_ONCE)
         while self._taken < last:

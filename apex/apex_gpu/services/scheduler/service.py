@@ -44,9 +44,9 @@ class Scheduler(CodeChecker):
         self._dags: dict[int, Dag] = {}  # by letter
 
     @property
-    def patience(self) -> float:
+    def longest_sleep(self) -> float:
         """How long it can go without a poll. A letter wakes the monitor by itself."""
-        return min(super().patience, POLL_SECONDS if self._analyses else 2 * HEARTBEAT_SECONDS)
+        return min(super().longest_sleep, POLL_SECONDS if self._analyses else 2 * HEARTBEAT_SECONDS)
 
     def _read(self, letters: list[Letter]) -> None:
         super()._read(letters)
@@ -111,7 +111,7 @@ class Scheduler(CodeChecker):
             )
 
     def _note_plan(self, letter: Letter, work: Work) -> None:
-        known = self._segment.current_names()
+        known = self._segment.read_names()
         names = [known[each] if each < len(known) else "" for each in work.tasks["subject"]]
         barriers = np.flatnonzero(work.tasks["barrier"]).tolist()
         self._barriers |= Counter(

@@ -9,7 +9,7 @@ from apex_gpu.support.longest_path import longest_path
 COUNTS, TASK = structure("apex_work_counts"), structure("apex_task")
 SPAN, EDGE = structure("apex_span"), structure("apex_edge")
 PLAN_HEAD = structure("apex_plan_head")
-# Branches cost the driver something too, so a slightly shorter path is not worth a trial.
+# Branches cost the driver something too, so a slightly shorter path is not worth timing.
 DEPTH_TO_BEAT = 0.95
 
 

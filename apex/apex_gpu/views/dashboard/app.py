@@ -24,8 +24,8 @@ ROOMY_HEIGHT, WIDTH_FOR_MEMORY = 34, 100
 
 
 @dataclass
-class Arrival(Message):
-    news: Snapshot | Exception
+class NewSnapshot(Message):
+    snapshot: Snapshot | Exception
 
 
 class Dashboard(App[None]):
@@ -77,16 +77,16 @@ class Dashboard(App[None]):
     def _follow(self) -> None:
         try:
             for snapshot in self._snapshots:
-                if not self.post_message(Arrival(snapshot)):
+                if not self.post_message(NewSnapshot(snapshot)):
                     return
         except Exception as error:
-            self.post_message(Arrival(error))
+            self.post_message(NewSnapshot(error))
 
-    def on_arrival(self, arrival: Arrival) -> None:
-        if isinstance(arrival.news, Exception):
-            raise arrival.news
+    def on_new_snapshot(self, message: NewSnapshot) -> None:
+        if isinstance(message.snapshot, Exception):
+            raise message.snapshot
         if not self._is_paused:
-            self._history.add(arrival.news)
+            self._history.add(message.snapshot)
             self._draw()
 
     def on_resize(self) -> None:

@@ -224,7 +224,7 @@ def service_lines(process: Process) -> Iterator[str]:
     features = process.state.features
     for name, feature in features.items():
         if feature.reason == "active":
-            yield f"{name:<6} on   {_achievement(name, process) or feature.detail}".rstrip()
+            yield f"{name:<6} on   {_feature_figures(name, process) or feature.detail}".rstrip()
         elif feature.reason != "disabled":
             detail = f" ({feature.detail})" if feature.detail else ""
             yield f"{name:<6} off  {reason_text(feature.reason)}{detail}"
@@ -232,7 +232,7 @@ def service_lines(process: Process) -> Iterator[str]:
         yield f"{', '.join(unused):<6} off  {reason_text('disabled')}"
 
 
-def _achievement(feature: str, process: Process) -> str:
+def _feature_figures(feature: str, process: Process) -> str:
     state, counters = process.state, process.state.counters
 
     def deferred(part: str, whole: str, noun: str) -> str:

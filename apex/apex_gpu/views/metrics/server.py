@@ -40,7 +40,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path.partition("?")[0] != PATH:
             self.send_error(HTTPStatus.NOT_FOUND, explain=f"APEX's metrics are at {PATH}")
             return
-        body = self.server.fresh_metrics()
+        body = self.server.scrape()
         self.send_response(HTTPStatus.OK)
         self.send_header("Content-Type", CONTENT_TYPE)
         if "gzip" in self.headers.get("Accept-Encoding", ""):
@@ -88,7 +88,7 @@ class MetricsServer(socketserver.ThreadingTCPServer):
             self._due_at = time.monotonic() + PUBLISH_SECONDS
             self._published.notify_all()
 
-    def fresh_metrics(self) -> bytes:
+    def scrape(self) -> bytes:
         with self._published:
             if self.is_due and not self.demand.closed:
                 os.eventfd_write(self.demand.fileno(), 1)

@@ -28,18 +28,18 @@ class Journal:
         self.uuid, self._path = uuid, folder / f"{uuid}.journal"
         self._applied: list[int] = []
 
-    def change(self, knob: Knob, rung: int) -> None:
-        ladder, is_first = knob.ladders[self.uuid], not self._path.exists()
+    def change(self, knob: Knob, level: int) -> None:
+        values, is_first = knob.settings[self.uuid], not self._path.exists()
         # The last one too: a kill may come between this record and the change.
-        self._applied = [*([] if is_first else self._applied[-1:]), ladder[rung]]
+        self._applied = [*([] if is_first else self._applied[-1:]), values[level]]
         try:
             card = Card(self.uuid)
             floor = min(card.clocks()) if knob.kind == CLOCK else 0
             self._write(knob)
             if knob.kind == CLOCK:
-                pynvml.nvmlDeviceSetGpuLockedClocks(card.handle, floor, ladder[rung])
+                pynvml.nvmlDeviceSetGpuLockedClocks(card.handle, floor, values[level])
             else:
-                pynvml.nvmlDeviceSetPowerManagementLimit(card.handle, ladder[rung])
+                pynvml.nvmlDeviceSetPowerManagementLimit(card.handle, values[level])
                 self._check_limit(card, knob)
         except OSError as error:
             raise Failure(f"cannot write {self._path}: {error.strerror}") from error
@@ -52,7 +52,7 @@ class Journal:
             raise Failure(f"NVML would not change a setting ({error})") from error
 
     def _write(self, knob: Knob) -> None:
-        entry = {"knob": knob.kind, "found": knob.ladders[self.uuid][0], "applied": self._applied}
+        entry = {"knob": knob.kind, "found": knob.settings[self.uuid][0], "applied": self._applied}
         write_json(self._path, {"format_version": FORMAT_VERSION, **entry})
 
     def _check_limit(self, card: Card, knob: Knob) -> None:

@@ -13,9 +13,9 @@ from apex_gpu.services.governor.knobs import Knob
 
 class Lease:
     def __init__(
-        self, folder: Path, simulated: bool, patience: float, cards: Sequence[Card]
+        self, folder: Path, simulated: bool, timeout: float, cards: Sequence[Card]
     ) -> None:
-        """Raises Taken or Failure. `patience` is how long the watchdog waits for a sign of life."""
+        """Raises Taken or Failure. `timeout` is how long the watchdog waits for a sign of life."""
         self._journals = [Journal(folder, card.uuid) for card in cards]
         try:
             with ExitStack() as held:
@@ -24,19 +24,19 @@ class Lease:
                     for card in cards
                 }
                 self._restore()
-                self._watchdog = Watchdog(folder, simulated, patience, locks)
-                held.callback(self._watchdog.dismiss)
+                self._watchdog = Watchdog(folder, simulated, timeout, locks)
+                held.callback(self._watchdog.stop)
                 self._held = held.pop_all()
         except OSError as error:
             raise Failure(f"cannot guard the settings: {error}") from error
 
-    def move(self, knob: Knob, rung: int) -> None:
-        if rung == 0:
+    def move(self, knob: Knob, level: int) -> None:
+        if level == 0:
             self._restore()
             return
         self._watchdog.wait_until_ready()
         for journal in self._journals:
-            journal.change(knob, rung)
+            journal.change(knob, level)
 
     def keep_alive(self) -> None:
         self._watchdog.feed()

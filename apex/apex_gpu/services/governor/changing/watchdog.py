@@ -26,11 +26,11 @@ GONE = "the watchdog that would restore the settings is gone"
 
 class Watchdog:
     def __init__(
-        self, folder: Path, simulated: bool, patience: float, locks: dict[str, int]
+        self, folder: Path, simulated: bool, timeout: float, locks: dict[str, int]
     ) -> None:
         self._channel, theirs = socket.socketpair()
         self._is_ready = False
-        arguments = [str(folder.absolute()), str(int(simulated)), str(patience), *locks]
+        arguments = [str(folder.absolute()), str(int(simulated)), str(timeout), *locks]
         with theirs:
             # In its own session, out of reach of a signal to the job's group. In /, so that
             # nothing is imported from the working directory that this process would not import.
@@ -59,7 +59,7 @@ class Watchdog:
         except OSError:
             raise Failure(GONE) from None
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         self._channel.close()
         if not self._is_ready:
             self._process.kill()  # Nothing has been changed.
@@ -81,7 +81,7 @@ def _restore(journals: Sequence[Journal], is_alive: bool) -> None:
             say(line)
 
 
-def _has_started_nvml(simulated: bool) -> bool:
+def _start_nvml(simulated: bool) -> bool:
     """The governor's kind of NVML, in the time that the governor waits for it."""
     start, deadline = Retried(partial(start_nvml, simulated)), time.monotonic() + START_SECONDS
     while not start.try_if_due():
@@ -91,15 +91,15 @@ def _has_started_nvml(simulated: bool) -> bool:
     return load_nvml(simulated) == simulated
 
 
-def _main(folder: str, simulated: str, patience: str, *uuids: str) -> None:
+def _main(folder: str, simulated: str, timeout: str, *uuids: str) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    if not _has_started_nvml(simulated == "1"):
+    if not _start_nvml(simulated == "1"):
         return
     journals = [Journal(Path(folder), uuid) for uuid in uuids]
     with suppress(OSError), socket.socket(fileno=0) as channel:
         channel.send(b".")
         while True:
-            if not select.select([channel], [], [], float(patience))[0]:
+            if not select.select([channel], [], [], float(timeout))[0]:
                 _restore(journals, is_alive=True)
             if not channel.recv(4096):
                 break
