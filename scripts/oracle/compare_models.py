@@ -21,7 +21,7 @@ from apex_gpu.services.oracle.costs import PRICE
 from apex_gpu.services.oracle.keep import LIFETIMES, gains, learn_keep_rules
 from apex_gpu.services.oracle.plan import Array
 from apex_gpu.services.oracle.window import CAPACITY, CONTEXTS, Window, next_uses
-from apex_gpu.support.columns import columns
+from apex_gpu.support.tables import table_lines
 
 PARTS = 4
 EVENTS, WIDTH, LAYERS, HEADS = 32, 32, 2, 4
@@ -134,7 +134,7 @@ def main() -> None:
     results["mean"] = np.mean(list(results.values()), axis=0)
     rows = [[name, *(f"{a:.1%} / {b:.1%}" for a, b in each)] for name, each in results.items()]
     print("Share of foresight's gain / share of one core:")
-    print("\n".join(columns(["trace", "n-gram", "suffix", "Transformer"], rows)))
+    print("\n".join(table_lines(["trace", "n-gram", "suffix", "Transformer"], rows)))
 
 
 if __name__ == "__main__":

@@ -59,10 +59,11 @@ def test_a_failed_start_is_tried_less_and_less_often_until_it_works(monkeypatch)
         if len(tries) < 10:
             raise pynvml.NVMLError(pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 
-    retried = nvml.Retried(start)
+    monkeypatch.setattr(nvml.Nvml, "_connect", lambda _: start())
+    retried = nvml.Nvml()
     for tick in range(1000):
         monkeypatch.setattr(time, "monotonic", lambda tick=tick: tick / 2)
-        assert retried.try_if_due() == (retried.error is None) == (len(tries) == 10)
+        assert retried.start() == (retried.error is None) == (len(tries) == 10)
     assert tries == [0, 0.5, 1.5, 3.5, 7.5, 15.5, 31.5, 61.5, 91.5, 121.5]
 
 

@@ -2,12 +2,12 @@ import re
 import subprocess
 from dataclasses import replace
 
-from apex_gpu.model.figures import GOVERNOR_METRICS, GPU_METRICS, MOST_KERNELS, PROCESS_METRICS
+from apex_gpu.model.figures import GOVERNOR_FIGURES, GPU_FIGURES, MOST_KERNELS, PROCESS_FIGURES
 from apex_gpu.model.snapshot import Governing
 from apex_gpu.ring.state import Call
 from apex_gpu.support.intervals import Interval
 from apex_gpu.views.metrics import exposition
-from apex_gpu.views.metrics.exposition import OWN_METRICS, Exposition
+from apex_gpu.views.metrics.exposition import OWN_FIGURES, Exposition
 from views.harness import (
     GPU,
     HOSTILE,
@@ -21,9 +21,8 @@ from views.harness import (
     snapshot,
 )
 
-NAMES = {
-    metric.name for metric in (*PROCESS_METRICS, *GPU_METRICS, *GOVERNOR_METRICS, *OWN_METRICS)
-}
+FIGURES = (*PROCESS_FIGURES, *GPU_FIGURES, *GOVERNOR_FIGURES, *OWN_FIGURES, exposition.STEP_FIGURE)
+NAMES = {figure.metric for figure in FIGURES if figure.metric}
 
 
 def rendered(*snapshots):

@@ -7,7 +7,8 @@ from heapq import nlargest
 from apex_gpu._reader import lib
 from apex_gpu.analysis.names import short_name
 from apex_gpu.analysis.process import ProcessAnalysis
-from apex_gpu.model.snapshot import SUMMED, Kernel, Process, Unlisted
+from apex_gpu.model.figures import SUMMED
+from apex_gpu.model.snapshot import Kernel, Process, Unlisted
 from apex_gpu.ring.layout import MAX_NAMES
 
 MOST_LISTED = 256

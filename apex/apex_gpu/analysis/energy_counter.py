@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pynvml
 
-from apex_gpu.analysis.nvml import start_nvml
+from apex_gpu.analysis.nvml import Nvml
 
 # How often the counter moves on data-centre GPUs. Shorter spans cannot be measured.
 TICK_SECONDS = 0.1
@@ -35,8 +35,9 @@ class EnergyMeter:
 
     def __init__(self, uuids: Iterable[str] | None = None) -> None:
         """Takes UUIDs as NVML writes them (`GPU-...`), or None for every GPU."""
+        if not (nvml := Nvml()).start():
+            raise EnergyUnavailable(f"NVML gives no energy counter ({nvml.error})")
         with _nvml_errors():
-            start_nvml(simulate=False)
             if uuids is None:
                 indices = range(pynvml.nvmlDeviceGetCount())
                 self._devices = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in indices]

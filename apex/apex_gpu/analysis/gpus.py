@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-from apex_gpu.analysis.nvml import Retried, clock_reasons, memory_info, start_nvml
+from apex_gpu.analysis.nvml import Nvml, clock_reasons, memory_info
 from apex_gpu.model.snapshot import THROTTLE_REASONS, Gpu
 from apex_gpu.ring.state import as_mig_uuid
 
@@ -52,26 +52,23 @@ class _Device(NamedTuple):
     handle: Any
 
 
-class GpuReader:
+class GpuReader(Nvml):
+    """It has started once every GPU has."""
+
     def __init__(self, simulate: bool = False) -> None:
-        self._simulate = self._simulated = simulate
+        super().__init__(simulate)
         self._devices: list[_Device] = []
         self._failures: dict[int, pynvml.NVMLError] = {}
-        self._start = Retried(self._find_devices)
         self.start()
-
-    def start(self) -> None:
-        """Tries again, now and then, where NVML or a GPU did not start."""
-        self._start.try_if_due()
 
     @property
     def problems(self) -> list[str]:
         """Why some GPUs, or all, have no readings."""
         some = [f"no readings of GPU {index}: {error}" for index, error in self._failures.items()]
-        return some or ([f"no GPU readings: {self._start.error}"] if self._start.error else [])
+        return some or ([f"no GPU readings: {self.error}"] if self.error else [])
 
-    def _find_devices(self) -> None:
-        self._simulated = start_nvml(self._simulate)
+    def _connect(self) -> None:
+        super()._connect()
         count = pynvml.nvmlDeviceGetCount()
         self._devices, self._failures = [], {}
         for index in range(count):
@@ -95,7 +92,7 @@ class GpuReader:
             instances = [each for each in listed if uuids is None or each.uuid in others]
             if uuids is None or device.uuid in uuids or instances:
                 values, unavailable = _read(device.handle, _OWN | _SHARED | _WHOLE)
-                gpu = Gpu(device.uuid, device.number, self._simulated, unavailable, **values)
+                gpu = Gpu(device.uuid, device.number, self.simulated, unavailable, **values)
                 gpus += [gpu, *(_read_instance(each, gpu) for each in instances)]
         return gpus
 

@@ -24,24 +24,41 @@ TEXT_FUNCTIONS = (
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.5, 30.0
 
 
-def load_nvml(simulate: bool) -> bool:
-    """Returns whether it is the simulator's, asked for or not."""
-    if simulate:
-        # pynvml asks for the library by name, and the loader answers with a loaded one.
-        with suppress(OSError):
-            ctypes.CDLL(str(SIMULATOR / LIBRARY))
+class Nvml:
+    """The one place where NVML starts. `simulated` says which kind it is, asked for or not."""
+
+    def __init__(self, simulate: bool = False) -> None:
+        if simulate:
+            # pynvml asks for the library by name, and the loader answers with a loaded one.
+            with suppress(OSError):
+                ctypes.CDLL(str(SIMULATOR / LIBRARY))
+        self.simulated = _is_simulator()
+        self.error: str | None = None
+        self._has_started = False
+        self._due, self._pause = 0.0, FIRST_RETRY_SECONDS
+
+    def start(self) -> bool:
+        """Returns whether it runs. A driver may come up late, so a later call tries again."""
+        if not self._has_started and time.monotonic() >= self._due:
+            try:
+                self._connect()
+                self._has_started, self.error = True, None
+            except pynvml.NVMLError as error:
+                self.error, self._due = str(error), time.monotonic() + self._pause
+                self._pause = min(2 * self._pause, LONGEST_RETRY_SECONDS)
+        return self._has_started
+
+    def _connect(self) -> None:
+        for name in TEXT_FUNCTIONS:
+            setattr(pynvml, name, _as_printable(inspect.unwrap(getattr(pynvml, name))))
+        self.simulated = _is_simulator()
+        pynvml.nvmlInit()
+
+
+def _is_simulator() -> bool:
     with suppress(OSError):
         return hasattr(ctypes.CDLL(LIBRARY), "apexSimulator")
     return False
-
-
-def start_nvml(simulate: bool) -> bool:
-    """Returns what load_nvml() does, or raises NVMLError. pynvml's text is printable after it."""
-    for name in TEXT_FUNCTIONS:
-        setattr(pynvml, name, _as_printable(inspect.unwrap(getattr(pynvml, name))))
-    simulated = load_nvml(simulate)
-    pynvml.nvmlInit()
-    return simulated
 
 
 def _as_printable(read_bytes: Callable[..., bytes]) -> Callable[..., str]:
@@ -50,27 +67,6 @@ def _as_printable(read_bytes: Callable[..., bytes]) -> Callable[..., str]:
         return printable(read_bytes(*arguments).decode(errors="backslashreplace"))
 
     return read
-
-
-class Retried:
-    """A start that is tried until it raises no NVMLError, as a driver may come up late."""
-
-    def __init__(self, start: Callable[[], object]) -> None:
-        self._start = start
-        self._has_started = False
-        self._due, self._pause = 0.0, FIRST_RETRY_SECONDS
-        self.error: str | None = None
-
-    def try_if_due(self) -> bool:
-        """Returns whether it has started."""
-        if not self._has_started and time.monotonic() >= self._due:
-            try:
-                self._start()
-                self._has_started, self.error = True, None
-            except pynvml.NVMLError as error:
-                self.error, self._due = str(error), time.monotonic() + self._pause
-                self._pause = min(2 * self._pause, LONGEST_RETRY_SECONDS)
-        return self._has_started
 
 
 def memory_info(handle: Any) -> Any:

@@ -12,7 +12,7 @@ from apex_gpu.bench.contenders import BASELINE, NOISE, Contender, named_contende
 from apex_gpu.bench.stepped import Contest, Schedule, started
 from apex_gpu.bench.worker_group import Team, ask_together, dismiss
 from apex_gpu.bench.workspace import Workspace
-from apex_gpu.support.columns import columns
+from apex_gpu.support.tables import table_lines
 from apex_gpu.support.text import duration, size
 
 SERVER = Program("server", "endurance", "two spawned workers, five graphs each", ".server:serving")
@@ -150,7 +150,7 @@ def endurance_lines(result: Endurance) -> Iterator[str]:
     ]
     yield ""
     yield f"Endurance, {result.seconds:.0f} s"
-    yield from columns(heading, rows)
+    yield from table_lines(heading, rows)
     if expected := plain[SERVER.name].latency_seconds:
         rows = [
             [each.contender]
@@ -163,7 +163,7 @@ def endurance_lines(result: Endurance) -> Iterator[str]:
         ]
         yield ""
         yield "The server's latency"
-        yield from columns(["", *expected], rows)
+        yield from table_lines(["", *expected], rows)
     for each in result.outcomes:
         if each.error:
             yield f"  {each.program} ({each.contender}) FAILED: {each.error}"

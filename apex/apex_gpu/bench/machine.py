@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pynvml
 
-from apex_gpu.analysis.nvml import start_nvml
+from apex_gpu.analysis.nvml import Nvml
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,12 @@ class Machine:
 
 
 def this_machine() -> Machine:
-    gpu, gigabytes, driver, simulated = None, 0.0, None, False
+    gpu, gigabytes, driver, nvml = None, 0.0, None, Nvml()
+    nvml.start()
     with suppress(pynvml.NVMLError):
-        simulated = start_nvml(simulate=False)
         device = pynvml.nvmlDeviceGetHandleByIndex(0)
         gpu, driver = pynvml.nvmlDeviceGetName(device), pynvml.nvmlSystemGetDriverVersion()
         gigabytes = pynvml.nvmlDeviceGetMemoryInfo(device).free / 1e9
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text(errors="replace"))
     cpu = model[1] if model else platform.machine()
-    return Machine(gpu, gigabytes, driver, cpu, len(os.sched_getaffinity(0)), simulated)
+    return Machine(gpu, gigabytes, driver, cpu, len(os.sched_getaffinity(0)), nvml.simulated)

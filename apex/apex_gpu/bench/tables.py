@@ -8,8 +8,8 @@ from apex_gpu.bench.catalog import LAUNCH_BOUND, START_UP
 from apex_gpu.bench.contenders import BASELINE, NOISE
 from apex_gpu.bench.launch import LaunchResult
 from apex_gpu.bench.results import ProgramResult, launch_bound_means
-from apex_gpu.support.columns import columns
-from apex_gpu.support.text import clipped, duration, figure, size
+from apex_gpu.support.tables import table_lines
+from apex_gpu.support.text import clipped, duration, figure, percent, size
 
 WORST_KERNELS = 2
 
@@ -22,10 +22,6 @@ def cell(value: Value | None, style: Callable[[Value], str]) -> str:
 
 def times(ratio: float) -> str:
     return f"{ratio:.2f}x"
-
-
-def percent(share: float) -> str:
-    return f"{share:.0%}"
 
 
 def program_lines(result: ProgramResult) -> Iterator[str]:
@@ -57,7 +53,7 @@ def program_lines(result: ProgramResult) -> Iterator[str]:
         for name in result.contenders
         if (measured := result.finished(name))
     ]
-    yield from columns(heading, rows)
+    yield from table_lines(heading, rows)
     yield from (f"  {remark}" for remark in _remarks(result))
 
 
@@ -100,7 +96,7 @@ def summary_lines(results: Sequence[ProgramResult]) -> Iterator[str]:
         rows += [speed, energy] if any(energy[1:]) else [speed]
     yield ""
     yield "Speed-up. Outputs match plain's unless marked: ! differs, ? plain runs differ too"
-    yield from columns(["", *names], rows)
+    yield from table_lines(["", *names], rows)
 
 
 def _over(text: object, programs: object, total: int) -> str:
@@ -126,7 +122,7 @@ def launch_lines(results: dict[str, LaunchResult]) -> Iterator[str]:
                 share = cell(result.share_deferred.get(pattern), lambda each: f" ({each:.0%})")
                 row.append(f"{medians[figure_name] * 1e9:,.0f} ns{share}")
             rows.append(row)
-    yield from columns(heading, rows)
+    yield from table_lines(heading, rows)
     yield "  calls are timed in bursts of 256; sustained is the time for each kernel, GPU included;"
     yield "  new arguments is the same with every launch's arguments different"
     for name, result in results.items():
@@ -160,7 +156,7 @@ def accuracy_lines(result: Accuracy) -> Iterator[str]:
         times_taken = kernel.apex_seconds, kernel.profiler_seconds
         shown = [cell(seconds, duration) for seconds in times_taken]
         rows.append([clipped(kernel.name, 40), *shown, _error(*times_taken)])
-    yield from columns(["", "APEX", "truth", "error"], rows)
+    yield from table_lines(["", "APEX", "truth", "error"], rows)
     close = sum(abs(kernel.error or 0) <= 0.1 for kernel in sampled)
     yield (
         f"  kernels over 20 µs: {len(result.kernels)}, of which {len(sampled)} sampled and "

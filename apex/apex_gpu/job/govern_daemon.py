@@ -2,14 +2,11 @@
 
 import signal
 
-import pynvml
-
-from apex_gpu.analysis.nvml import start_nvml
 from apex_gpu.errors import ApexError, say
 from apex_gpu.model.snapshot import Governing
 from apex_gpu.services.governor.errors import Taken
 from apex_gpu.services.governor.options import GovernorOptions
-from apex_gpu.services.governor.service import Governor, load, open_state_folder
+from apex_gpu.services.governor.service import Governor, load_nvml, open_state_folder
 from apex_gpu.services.monitor import Monitor
 from apex_gpu.views.governor import governor_lines
 
@@ -56,11 +53,9 @@ def _log_news(
 def restore(simulate: bool) -> None:
     from apex_gpu.services.governor.changing.journal import recover
 
-    try:
-        simulated = start_nvml(load(simulate))
-    except pynvml.NVMLError as error:
-        raise ApexError(f"restoring needs NVML, which did not start ({error})") from error
-    outcomes = list(recover(open_state_folder(simulated)))
+    if not (nvml := load_nvml(simulate)).start():
+        raise ApexError(f"restoring needs NVML, which did not start ({nvml.error})")
+    outcomes = list(recover(open_state_folder(nvml.simulated)))
     for uuid, obstacle in outcomes:
         if isinstance(obstacle, Taken):
             say(f"{uuid} has a running governor, which will restore it when it stops")

@@ -22,22 +22,6 @@ THROTTLE_REASONS = {
     0x400: "reliability",
 }
 
-# The counters that add up to a job's totals.
-SUMMED = (
-    "launches",
-    "launches_deferred",
-    "launches_batched",
-    "launches_reordered",
-    "launches_examined",
-    "launches_resolved",
-    "graph_launches",
-    "blas_calls",
-    "blas_deferred",
-    "allocations",
-    "allocated_bytes",
-    "pool_hits",
-)
-
 
 @dataclass(frozen=True)
 class Gpu:
@@ -209,17 +193,13 @@ class Process:
         patience = max(IDLE_SECONDS, IDLE_STEPS * self.steps.seconds if self.steps else 0)
         return (self.seconds_since_last_call or 0) > patience
 
-    def seconds(self, counter: str) -> float:
-        """A counter of ticks, such as `sync_ticks`, in seconds."""
-        return self.identity.seconds(self.state.counters.get(counter, 0))
-
 
 @dataclass(frozen=True)
 class Unlisted:
     """The sums of a run's ended processes that are no longer kept one by one."""
 
     count: int = 0
-    counters: dict[str, int] = field(default_factory=dict)  # those of SUMMED
+    counters: dict[str, int] = field(default_factory=dict)  # those of figures.SUMMED
     inline_launches: dict[str, int] = field(default_factory=dict)
     records_dropped: int = 0
     gpus: list[str] = field(default_factory=list)
@@ -316,6 +296,6 @@ class Snapshot:
         ]
 
     def total(self, counter: str) -> int:
-        """Of one of SUMMED."""
+        """Of one of figures.SUMMED."""
         listed = sum(process.state.counters.get(counter, 0) for process in self.processes)
         return listed + self.unlisted.counters.get(counter, 0)

@@ -1,20 +1,25 @@
 """The JSON report. Users store it, so keys are only ever added."""
 
 import json
+from dataclasses import fields
 from typing import Any
 
-from apex_gpu.model.snapshot import SUMMED, Process, Snapshot
+from apex_gpu.model.figures import PROCESS_FIGURES, SUMMED
+from apex_gpu.model.snapshot import Process, Snapshot
 from apex_gpu.views.schedule import critical_path, leading_dag
 
 FORMAT_VERSION = 1
 
 
 def _process(process: Process) -> dict[str, Any]:
-    rest, identity, state = dict(vars(process)), vars(process.identity), dict(vars(process.state))
-    del rest["identity"], rest["state"], state["name_launches"]
+    entry = {figure.key: figure.read(process) for figure in PROCESS_FIGURES if figure.key}
     dag = leading_dag(process)
-    rest["critical_path"] = critical_path(dag, process) if dag else None
-    return {**identity, **state.pop("counters"), **state, **rest}
+    return entry | {"critical_path": critical_path(dag, process) if dag else None}
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    """vars() would leave out the defaults of a value from an older recording."""
+    return {field.name: getattr(value, field.name) for field in fields(value)}
 
 
 def report_json(snapshot: Snapshot, simulated: bool = False, exit_status: int | None = None) -> str:
@@ -39,4 +44,4 @@ def report_json(snapshot: Snapshot, simulated: bool = False, exit_status: int | 
         "gpus": snapshot.gpus,
         "problems": snapshot.problems,
     }
-    return json.dumps(report, indent=2, default=vars) + "\n"
+    return json.dumps(report, indent=2, default=_fields) + "\n"

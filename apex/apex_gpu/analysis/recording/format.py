@@ -10,6 +10,7 @@ import numpy as np
 
 from apex_gpu.analysis.recording.limits import LARGEST_BLOCK, MOST_PACKING, PastLimit
 from apex_gpu.ring.layout import RECORD, Records
+from apex_gpu.support.untrusted_json import parse_json
 
 MAGIC = b"APEXREC\n"
 VERSION = 1
@@ -55,4 +56,4 @@ def decode_block(packed: bytes) -> tuple[dict[str, Any], Records]:
     planes = np.frombuffer(payload, np.uint8, offset=end).reshape(STORED_RECORD.itemsize, -1)
     stored = np.frombuffer(bytearray(planes.T.tobytes()), STORED_RECORD)
     stored["time"] = stored["time"].cumsum()
-    return json.loads(payload[TEXT_SIZE.size : end]), stored.astype(RECORD, copy=False)
+    return parse_json(payload[TEXT_SIZE.size : end]), stored.astype(RECORD, copy=False)

@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from msgspec import convert
+
 from apex_gpu.analysis.builder import SnapshotBuilder
 from apex_gpu.analysis.recording import RECORDING_SUFFIX
 from apex_gpu.analysis.recording.format import (
@@ -21,10 +23,10 @@ from apex_gpu.analysis.recording.format import (
 from apex_gpu.analysis.recording.limits import LARGEST_BLOCK, LimitChecker, PastLimit, check_size
 from apex_gpu.errors import ApexError
 from apex_gpu.model.events import Event, GpuReadings, Omissions, Update
-from apex_gpu.model.snapshot import Gpu, Snapshot
+from apex_gpu.model.snapshot import Snapshot
 from apex_gpu.ring.layout import Records
 from apex_gpu.ring.state import Identity, State
-from apex_gpu.support.rebuild import BAD_JSON, rebuild
+from apex_gpu.support.untrusted_json import BAD_JSON
 
 PARTLY = "it was read up to its last whole block"
 UNDECODABLE = (zlib.error, struct.error, KeyError, *BAD_JSON)
@@ -74,24 +76,21 @@ class Recording:
     def _event(self, content: dict[str, Any], records: Records) -> Event | None:
         if content["type"] == "update":
             if "identity" in content and content["id"] not in self._identities:
-                identity = rebuild(Identity, content["identity"])
+                identity = convert(content["identity"], Identity)
                 self._identities[identity.id] = identity
-            names, lost = rebuild(list[str], content["new_names"]), rebuild(int, content["lost"])
-            state = rebuild(State, content["state"])
+            names, lost = convert(content["new_names"], list[str]), convert(content["lost"], int)
+            state = convert(content["state"], State)
             if min(lost, state.ticks, *state.counters.values(), *state.name_launches) < 0:
                 raise ValueError("a negative count")
             # A counter that the recording's release did not have reads as 0.
             state = replace(state, counters=Counter(state.counters))
             return Update(self._identities[content["id"]], names, lost, records, state)
         if content["type"] == "gpus":
-            return GpuReadings(
-                rebuild(float, content["unix_time"]), rebuild(list[Gpu], content["gpus"])
-            )
+            return convert(content, GpuReadings)
         if content["type"] == "omissions":
-            omissions: Omissions = rebuild(Omissions, content)
-            return omissions
+            return convert(content, Omissions)
         if content["type"] == "end":
-            self.exit_status = rebuild(int | None, content["exit_status"])
+            self.exit_status = convert(content["exit_status"], int | None)
             capped = f"{self.path} reached its size cap: totals are exact, later steps estimated"
             self.problem = capped if content["capped"] else None
         return None

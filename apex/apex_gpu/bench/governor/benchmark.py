@@ -11,7 +11,7 @@ from apex_gpu.bench.governor.rivals import SearchOnce, full_sweep, golden_sectio
 from apex_gpu.bench.governor.simulated_job import Method, Outcome, SimulatedJob
 from apex_gpu.services.governor.controller import Controller
 from apex_gpu.services.governor.levels import spaced_levels
-from apex_gpu.support.columns import columns
+from apex_gpu.support.tables import table_lines
 from apex_gpu.support.text import counted, printable
 
 FORMAT_VERSION = 1
@@ -96,7 +96,7 @@ def table(result: dict[str, Any]) -> Iterator[str]:
         f"a budget of {result['max_slowdown_percent']:g}%."
     )
     yield f"The best fixed setting saves {result['best_fixed_saving']:.1%} on average."
-    yield from columns(
+    yield from table_lines(
         ["", "share of best", "over budget", "saving", "slow-down", "worst"],
         [
             _row("governor", result),

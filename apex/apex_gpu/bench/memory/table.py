@@ -6,7 +6,7 @@ from typing import Any
 from apex_gpu.bench.contenders import BASELINE
 from apex_gpu.bench.memory.turns import Figure, MemoryResult
 from apex_gpu.bench.tables import times
-from apex_gpu.support.columns import columns
+from apex_gpu.support.tables import table_lines
 from apex_gpu.support.text import duration, size
 
 PEAKS = {
@@ -46,7 +46,7 @@ def memory_lines(result: MemoryResult) -> Iterator[str]:
         [figure, *(_cell(result, name, turn.figures.get(figure)) for name, turn in turns)]
         for figure in dict.fromkeys(figure for _, turn in turns for figure in turn.figures)
     ]
-    yield from columns(["", *result.turns], rows)
+    yield from table_lines(["", *result.turns], rows)
     for name, turn in turns:
         if turn.error:
             yield f"  {name} FAILED: {turn.error}"

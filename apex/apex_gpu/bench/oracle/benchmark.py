@@ -18,7 +18,7 @@ from apex_gpu.job.outputs import ReportFile
 from apex_gpu.services.oracle.costs import PRICE
 from apex_gpu.services.oracle.model import SuffixModel
 from apex_gpu.services.oracle.plan import Array
-from apex_gpu.support.columns import columns
+from apex_gpu.support.tables import table_lines
 from apex_gpu.support.text import size
 
 POOL_CAP = DEVICE_BYTES // 100 * lib.APEX_POOL_CAP_PERCENT
@@ -153,7 +153,7 @@ def comparison_lines(results: list[Comparison]) -> Iterator[str]:
 
     heading = ["plain cache", "no plan", "oracle", "foresight"]
     yield "Replays of recorded traces. Misses / mean bytes held:"
-    yield from columns(
+    yield from table_lines(
         ["trace", "allocations", *heading],
         [
             [name(each), f"{each.allocations:,}"]
@@ -162,7 +162,7 @@ def comparison_lines(results: list[Comparison]) -> Iterator[str]:
         ],
     )
     yield "Milliseconds in real allocations and frees (estimates):"
-    yield from columns(
+    yield from table_lines(
         ["trace", *heading],
         [
             [name(each), *(f"{score.driver_seconds * 1e3:.1f}" for score in policies(each))]
@@ -170,7 +170,7 @@ def comparison_lines(results: list[Comparison]) -> Iterator[str]:
         ],
     )
     yield "The oracle over a plain cache whose cap is set to match it (under 1 is better):"
-    yield from columns(
+    yield from table_lines(
         ["trace", "misses at same bytes", "bytes at same misses", "half or less", "CPU"],
         [
             [

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 from apex_gpu.job.compare.outputs import OutputVerdict
 from apex_gpu.job.compare.result import NO_DIFFERENCE, Comparison, Metric
-from apex_gpu.support.columns import columns
 from apex_gpu.support.intervals import Interval
+from apex_gpu.support.tables import table_lines
 from apex_gpu.support.text import counted, duration, figure, size
 
 
@@ -31,7 +31,9 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
     )
     yield f"Means of {counted(comparison.rounds, 'round')}{steps}, with 95% confidence intervals:"
     rows = [_row(name, metric) for name, metric in comparison.metrics.items()]
-    yield from columns(["", "observed" if comparison.steps else "plain", "APEX", "change"], rows)
+    yield from table_lines(
+        ["", "observed" if comparison.steps else "plain", "APEX", "change"], rows
+    )
     yield ""
     yield _speed(next(iter(comparison.metrics.values())))
     if comparison.launches:

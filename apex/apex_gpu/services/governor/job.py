@@ -3,33 +3,38 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import pynvml
 
+from apex_gpu.errors import say
 from apex_gpu.model.snapshot import Governing, Gpu, Process
 from apex_gpu.services.governor.card import Card, driver_shows_clock_locks
 from apex_gpu.services.governor.controller import Controller
-from apex_gpu.services.governor.errors import Claim, Failure, Hands, Taken, Unsupported
+from apex_gpu.services.governor.errors import Failure, Taken, Unsupported
 from apex_gpu.services.governor.knobs import CLOCK, POWER, Knob, clock_knob, power_knob
 from apex_gpu.services.governor.options import GovernorOptions
 from apex_gpu.services.governor.progress import Hold, Progress, Workload
 from apex_gpu.services.governor.tenancy import has_other_processes
 from apex_gpu.support.text import duration, figure
 
+if TYPE_CHECKING:
+    # A dry run never imports it.
+    from apex_gpu.services.governor.changing.lease import Lease
+
+Claim = Callable[[Sequence[Card]], "Lease"]
 OVERHEATING = {"hw_slowdown", "sw_thermal_slowdown", "hw_thermal_slowdown"}
 COOLING_WINDOWS = 6
 MIG_MODE = "the GPU is in MIG mode, whose instances share its clocks"
 
 
 class GovernedJob:
-    def __init__(
-        self, options: GovernorOptions, claim: Claim | None, tell: Callable[[str], None]
-    ) -> None:
-        """With no `claim` it is a dry run. `tell` gets what the user must hear at once."""
-        self._options, self._claim, self._tell = options, claim, tell
+    def __init__(self, options: GovernorOptions, claim: Claim | None) -> None:
+        """With no `claim` it is a dry run."""
+        self._options, self._claim = options, claim
         self._progress = Progress(options.budget, options.window_seconds)
         self._controller = Controller(1, options.budget, options.window_seconds)
-        self._hands: Hands | None = None
+        self._lease: Lease | None = None
         self._knob: Knob | None = None
         self._workload: Workload | None = None
         self._gpus: list[Gpu] = []
@@ -77,7 +82,7 @@ class GovernedJob:
                 self._govern_or_hold(members, gpus)
         except Failure as failure:
             self._reason = str(failure)
-            self._tell(f"the job runs on ungoverned: {failure}")
+            say(f"the job runs on ungoverned: {failure}")
             self._stop()
         if self._reason:
             self._held.update({self._reason: elapsed})
@@ -92,17 +97,17 @@ class GovernedJob:
             self._release()
         except Failure as failure:
             if str(failure) != self._reason:
-                self._tell(str(failure))
+                say(str(failure))
 
     def _release(self) -> None:
-        hands, self._hands = self._hands, None
-        if hands:
+        lease, self._lease = self._lease, None
+        if lease:
             self._level = 0
-            hands.release()
+            lease.release()
 
     def _govern_or_hold(self, members: Sequence[Process], gpus: Sequence[Gpu]) -> None:
-        if self._hands:
-            self._hands.keep_alive()
+        if self._lease:
+            self._lease.keep_alive()
         try:
             self._govern(members, gpus)
         except (Hold, pynvml.NVMLError) as cause:
@@ -146,9 +151,9 @@ class GovernedJob:
             self._highest_mhz[gpu.uuid] = max(mhz, self._highest_mhz.get(gpu.uuid, 0))
 
     def _take(self, cards: Sequence[Card]) -> None:
-        if self._claim and not self._hands:
+        if self._claim and not self._lease:
             try:
-                self._hands = self._claim(cards)
+                self._lease = self._claim(cards)
             except Taken:
                 raise Hold("another governor has the GPU") from None
 
@@ -183,12 +188,12 @@ class GovernedJob:
     def _move(self, level: int) -> None:
         if level == self._level or not self._knob:
             return
-        if self._hands is None:
+        if self._lease is None:
             self._end_dry_run(self._knob, level)
             return
         self._level = level
         try:
-            self._hands.move(self._knob, level)
+            self._lease.move(self._knob, level)
             self._changes += 1
         except Unsupported:
             if self._knob.kind != CLOCK:
@@ -201,7 +206,7 @@ class GovernedJob:
         seconds, joules = self._controller.baseline_step
         self._level, self._is_over, self._reason = level, True, self._obstacle or "it is a dry run"
         plan = f"would now try {self.status().setting_text}"
-        self._tell(
+        say(
             f"dry run: a step takes {duration(seconds)} and {figure(joules)} J; the governor {plan}"
             + (f", if it were not that {self._obstacle}" if self._obstacle else "")
         )

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from apex_gpu.analysis.nvml import Retried, load_nvml, start_nvml
+from apex_gpu.analysis.nvml import Nvml
 from apex_gpu.errors import ApexError, say
 from apex_gpu.model.snapshot import Governing, Process, Snapshot
-from apex_gpu.services.governor.errors import NEEDS_ROOT, Claim, Failure
+from apex_gpu.services.governor.errors import NEEDS_ROOT, Failure
 from apex_gpu.services.governor.folder import create_state_folder
-from apex_gpu.services.governor.job import GovernedJob
+from apex_gpu.services.governor.job import Claim, GovernedJob
 from apex_gpu.services.governor.options import GovernorOptions
 from apex_gpu.services.governor.status import StatusFile
 
@@ -21,12 +21,12 @@ REMEMBERED_JOBS = 64
 JobKey = tuple[int, str]
 
 
-def load(simulate: bool) -> bool:
-    """Returns whether NVML is the simulator's. Raises ApexError."""
-    simulated = load_nvml(simulate)
-    if simulate and not simulated:
+def load_nvml(simulate: bool) -> Nvml:
+    """Raises ApexError, so that a simulated run cannot reach a real GPU."""
+    nvml = Nvml(simulate)
+    if simulate and not nvml.simulated:
         raise ApexError("the simulator's NVML did not load; try `apex doctor`")
-    return simulated
+    return nvml
 
 
 def open_state_folder(simulated: bool) -> Path:
@@ -53,18 +53,19 @@ class Governor:
         self._claim: Claim | None = None
         self._file: StatusFile | None = None
         self._next_step = 0.0
-        simulated = load(simulate)
-        folder = None if options.dry_run else open_state_folder(simulated)
-        self._start = Retried(partial(self._connect, folder, simulated))
-        if not self._start.try_if_due():
-            say(f"jobs run ungoverned until NVML starts ({self._start.error})")
+        self._nvml = load_nvml(simulate)
+        self._simulated = self._nvml.simulated
+        self._folder = None if options.dry_run else open_state_folder(self._simulated)
+        if not self._start():
+            say(f"jobs run ungoverned until NVML starts ({self._nvml.error})")
 
-    def _connect(self, folder: Path | None, simulated: bool) -> None:
-        start_nvml(simulated)
-        if folder:
-            self._enable_changes(folder, simulated)
+    def _start(self) -> bool:
+        has_started = self._nvml.start()
+        if has_started and self._folder and not self._claim:
+            self._enable_changes(self._folder)
+        return has_started
 
-    def _enable_changes(self, folder: Path, simulated: bool) -> None:
+    def _enable_changes(self, folder: Path) -> None:
         from apex_gpu.services.governor.changing.journal import recover
         from apex_gpu.services.governor.changing.lease import Lease
 
@@ -73,7 +74,7 @@ class Governor:
                 say(f"restored {uuid}, which an earlier governor had left changed")
             elif isinstance(obstacle, Failure):
                 say(str(obstacle))
-        self._claim = partial(Lease, folder, simulated, self._options.timeout)
+        self._claim = partial(Lease, folder, self._simulated, self._options.timeout)
         self._file = StatusFile(folder)
 
     def __enter__(self) -> "Governor":
@@ -98,14 +99,14 @@ class Governor:
 
     def step(self, snapshot: Snapshot) -> None:
         self._next_step = time.monotonic() + self._options.step_seconds
-        if not self._start.try_if_due():
+        if not self._start():
             return
         jobs = dict(_jobs(snapshot))
         for key in self._jobs.keys() - jobs.keys():
             self._end(key)
         for key, members in jobs.items():
             if key not in self._jobs:
-                self._jobs[key] = GovernedJob(self._options, self._claim, say)
+                self._jobs[key] = GovernedJob(self._options, self._claim)
             used = {uuid for each in members for uuid in each.state.gpus}
             self._jobs[key].step(members, [gpu for gpu in snapshot.gpus if gpu.uuid in used])
         if self._file:

@@ -1,15 +1,16 @@
 """A governor's figures, in a file for dashboards and exporters in other processes."""
 
-import json
 import os
 import time
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec import convert
+
 from apex_gpu.model.snapshot import Governing
 from apex_gpu.services.governor.folder import state_folder, write_json
-from apex_gpu.support.rebuild import rebuild
+from apex_gpu.support.untrusted_json import BAD_JSON, parse_json
 
 FRESH_SECONDS = 10.0
 
@@ -39,7 +40,7 @@ def published(simulated: bool, process_ids: Collection[str]) -> list[Governing]:
     """What live governors say about those processes."""
     statuses: list[Governing] = []
     for path in sorted(state_folder(simulated).glob("*.status")):
-        with suppress(OSError, ValueError, TypeError):
+        with suppress(OSError, *BAD_JSON):
             if _is_fresh(path):
-                statuses += rebuild(list[Governing], json.loads(path.read_bytes()))
+                statuses += convert(parse_json(path.read_bytes()), list[Governing])
     return [each for each in statuses if not set(each.process_ids).isdisjoint(process_ids)]

@@ -5,10 +5,12 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec import convert
+
 from apex_gpu.ring.segment import SegmentError, open_own
 from apex_gpu.ring.state import Schedule
 from apex_gpu.services.scheduler.mailbox import write_privately
-from apex_gpu.support.rebuild import BAD_JSON, rebuild
+from apex_gpu.support.untrusted_json import BAD_JSON, parse_json
 
 SUFFIX = ".schedule"
 LARGEST = 8 << 20
@@ -23,6 +25,5 @@ def published_schedule(segment_path: Path) -> Schedule | None:
         suppress(OSError, SegmentError, *BAD_JSON),
         open(open_own(segment_path.with_suffix(SUFFIX), os.O_RDONLY), "rb") as file,
     ):
-        schedule: Schedule = rebuild(Schedule, json.loads(file.read(LARGEST)))
-        return schedule
+        return convert(parse_json(file.read(LARGEST)), Schedule)
     return None

@@ -15,7 +15,7 @@ from textual.message import Message
 from textual.widgets import DataTable, Footer
 
 from apex_gpu.model.snapshot import Process, Snapshot
-from apex_gpu.support.text import duration, figure, size
+from apex_gpu.support.text import duration, figure, percent, size
 from apex_gpu.views.dashboard import content
 from apex_gpu.views.dashboard.history import History
 from apex_gpu.views.dashboard.widgets import Lines, Plot, SheetTable
@@ -50,7 +50,7 @@ class Dashboard(App[None]):
         self._plots = {
             "launch_rate": Plot("Launch/s", figure),
             "step_seconds": Plot("Step", duration),
-            "busy_share": Plot("Busy (est.)", content.percent, top=1),
+            "busy_share": Plot("Busy (est.)", percent, top=1),
             "power_watts": Plot("GPU power", content.watts),
             "live_bytes": Plot("Memory", size),
         }

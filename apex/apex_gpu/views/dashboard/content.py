@@ -3,11 +3,10 @@
 import shlex
 import sys
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
-from apex_gpu.model.snapshot import IDLE_STEPS, Gpu, Process, Snapshot
+from apex_gpu.model.snapshot import IDLE_STEPS, Gpu, Kernel, Process, Snapshot
 from apex_gpu.ring.vocabulary import reason_text
-from apex_gpu.support.text import clipped, counted, duration, figure, size
+from apex_gpu.support.text import clipped, counted, duration, figure, percent, size
 from apex_gpu.views.dashboard.history import History
 from apex_gpu.views.dashboard.sheet import Column, Sheet
 from apex_gpu.views.governor import brief_text
@@ -33,10 +32,6 @@ If the job has APEX_DIR set, give the dashboard the same."""
 
 def shown(value: float | None, style: Callable[[float], str] = figure) -> str:
     return UNKNOWN if value is None else style(value)
-
-
-def percent(share: float) -> str:
-    return f"{share:.0%}"
 
 
 def watts(value: float) -> str:
@@ -168,21 +163,13 @@ def explanation(process: Process) -> Iterator[str]:
     yield from schedule_lines(process)
 
 
-class KernelRow(NamedTuple):
-    name: str
-    seconds: float | None
-    mean_seconds: float | None
-    launches: int
-    rate: float | None
-
-
-# By the heading of the column that each sorts. Figures go from the largest.
-KERNEL_ORDERS: dict[str, Callable[[KernelRow], float | str]] = {
-    "GPU (est.)": lambda row: -(row.seconds or 0),
-    "Mean": lambda row: -(row.mean_seconds or 0),
-    "Launches": lambda row: -row.launches,
-    "Launch/s": lambda row: -(row.rate or 0),
-    "Kernel": lambda row: row.name,
+# From a kernel and its rate, by the heading of the column. Figures go from the largest.
+KERNEL_ORDERS: dict[str, Callable[[Kernel, float], float | str]] = {
+    "GPU (est.)": lambda kernel, _: -(kernel.gpu_seconds or 0),
+    "Mean": lambda kernel, _: -(kernel.mean_seconds or 0),
+    "Launches": lambda kernel, _: -kernel.launches,
+    "Launch/s": lambda _, rate: -rate,
+    "Kernel": lambda kernel, _: kernel.name,
 }
 DEFAULT_ORDER = next(iter(KERNEL_ORDERS))
 SORT_MARK = "▼"
@@ -191,24 +178,19 @@ SORT_MARK = "▼"
 def kernel_sheet(
     history: History, process: Process, order: str = DEFAULT_ORDER, most: int = MOST_KERNELS
 ) -> Sheet:
-    rates = history.kernel_rates(process)
-    kernels = [
-        KernelRow(
-            each.name, each.gpu_seconds, each.mean_seconds, each.launches, rates.get(each.symbol)
-        )
-        for each in process.kernels
-    ]
-    total = sum(each.seconds or 0 for each in kernels)
+    rates, sort_key = history.kernel_rates(process), KERNEL_ORDERS[order]
+    kernels = sorted(process.kernels, key=lambda each: sort_key(each, rates.get(each.symbol, 0)))
+    total = sum(each.gpu_seconds or 0 for each in kernels)
     rows = [
         [
-            shown(each.seconds / total if each.seconds else None, percent),
-            shown(each.seconds, duration),
+            shown(each.gpu_seconds / total if each.gpu_seconds else None, percent),
+            shown(each.gpu_seconds, duration),
             shown(each.mean_seconds, duration),
             f"{each.launches:,}",
-            shown(each.rate),
+            shown(rates.get(each.symbol)),
             each.name,
         ]
-        for each in sorted(kernels, key=KERNEL_ORDERS[order])[:most]
+        for each in kernels[:most]
     ]
     columns = [
         Column(

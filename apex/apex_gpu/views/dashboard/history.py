@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from apex_gpu.model.figures import BUSY_SHARE, STEP_JOULES, STEP_SECONDS
 from apex_gpu.model.snapshot import Process, Snapshot
 from apex_gpu.services.monitor import Monitor
 
@@ -67,11 +68,6 @@ class History:
             process.state.counters[name] - earlier.state.counters[name]
             for name in ("launches", "launches_deferred")
         )
-        steps, energy, use = (
-            (None, None, None)
-            if process.is_idle
-            else (process.steps, process.energy, process.time_use)
-        )
         watts = [
             gpu.power_watts
             for gpu in self.latest.gpus
@@ -81,9 +77,9 @@ class History:
             launch_rate=(process.work - earlier.work) / seconds if seconds else None,
             # The two counters are not read at the same instant.
             deferred_share=min(1.0, deferred / launches) if launches else None,
-            step_seconds=steps.seconds if steps else None,
-            step_joules=energy.joules_per_step if energy else None,
-            busy_share=use.gpu_busy_share if use else None,
+            step_seconds=STEP_SECONDS(process),
+            step_joules=STEP_JOULES(process),
+            busy_share=BUSY_SHARE(process),
             power_watts=sum(watts) if watts else None,
             live_bytes=process.memory.live_bytes if process.memory else None,
         )

@@ -4,21 +4,15 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.metrics_core import Metric as Family
 
-from apex_gpu.model.figures import (
-    GOVERNOR_METRICS,
-    GPU_METRICS,
-    PROCESS_METRICS,
-    Governed,
-    Metric,
-    Watched,
-    top_kernels,
-)
-from apex_gpu.model.snapshot import Gpu, Snapshot
+from apex_gpu.model.figures import GOVERNOR_FIGURES, GPU_FIGURES, PROCESS_FIGURES, Figure
+from apex_gpu.model.snapshot import Governing, Gpu, Snapshot
 from apex_gpu.ring.state import Identity
 from apex_gpu.support.text import printable
 
@@ -27,21 +21,22 @@ STALE_SECONDS = 30.0
 
 Labels = dict[str, str]
 
-OWN_METRICS: list[Metric["Published"]] = [
-    Metric(
+STEP_FIGURE: Figure[int] = Figure(int, "apex_steps_total", "Steps seen by this exporter.")
+OWN_FIGURES: list[Figure["Published"]] = [
+    Figure(
+        lambda published: published.age,
         "apex_snapshot_age_seconds",
         f"Age of these figures. After {STALE_SECONDS:.0f} seconds the others are left out.",
-        lambda published: published.age,
     ),
-    Metric(
+    Figure(
+        lambda published: len(published.snapshot.problems),
         "apex_problems",
         "Files and GPUs that could not be read; the exporter's log names them.",
-        lambda published: len(published.snapshot.problems),
     ),
-    Metric(
+    Figure(
+        lambda published: published.snapshot.unwatched,
         "apex_unwatched_processes",
         "Processes under APEX that have no series, as they could make no segment.",
-        lambda published: published.snapshot.unwatched,
         ("reason",),
     ),
 ]
@@ -78,19 +73,18 @@ class Exposition:
     def publish(self, snapshot: Snapshot) -> None:
         steps = {}
         for process in snapshot.processes:
-            before = self._latest.steps.get(process.identity.id)
+            key = process.identity.id
             if process.steps:
-                steps[process.identity.id] = (before or StepCount()).advanced_to(
-                    process.steps.count
-                )
-            elif before:
-                steps[process.identity.id] = before
+                before = self._latest.steps.get(key, StepCount())
+                steps[key] = before.advanced_to(process.steps.count)
+            elif key in self._latest.steps:
+                steps[key] = self._latest.steps[key]
         self._latest = Published(snapshot, steps, time.monotonic())
 
     def render(self) -> bytes:
         with self._rendering:
             latest = self._latest
-            own = _text(_families(OWN_METRICS, [(_host_label(), latest)]))
+            own = _text(_families(OWN_FIGURES, [(_host_label(), latest)]))
             if latest.age > STALE_SECONDS:
                 return own
             if self._rendered[0] is not latest:
@@ -99,24 +93,26 @@ class Exposition:
 
 
 def _snapshot_families(published: Published) -> Iterator[Family]:
-    processes = []
-    for process in published.snapshot.processes:
-        if process.state.alive:
-            steps = published.steps.get(process.identity.id)
-            watched = Watched(process, top_kernels(process), steps.total if steps else None)
-            processes.append((_process_labels(process.identity), watched))
-    yield from _families(PROCESS_METRICS, processes)
-    yield from _families(GPU_METRICS, [(_gpu_labels(gpu), gpu) for gpu in published.snapshot.gpus])
-    yield from _families(GOVERNOR_METRICS, list(_governed(published.snapshot)))
+    snapshot, steps = published.snapshot, published.steps
+    live = [
+        (_process_labels(each.identity), each) for each in snapshot.processes if each.state.alive
+    ]
+    counts = [
+        (labels, steps[key].total) for labels, _ in live if (key := labels["process"]) in steps
+    ]
+    yield from _families(PROCESS_FIGURES, live)
+    yield from _families([STEP_FIGURE], counts)
+    yield from _families(GPU_FIGURES, [(_gpu_labels(gpu), gpu) for gpu in snapshot.gpus])
+    yield from _families(GOVERNOR_FIGURES, list(_governed(snapshot)))
 
 
-def _governed(snapshot: Snapshot) -> Iterator[tuple[Labels, Governed]]:
+def _governed(snapshot: Snapshot) -> Iterator[tuple[Labels, Governing]]:
     live = [each for each in snapshot.governing if each.state != "ended"]
     for gpu in snapshot.gpus:
         # One series a GPU: where there are several statuses, all but one are holding still.
         statuses = [each for each in live if gpu.uuid in each.gpus]
         if status := min(statuses, key=lambda each: each.state == "holding", default=None):
-            yield _gpu_labels(gpu), Governed(gpu.uuid, status)
+            yield _gpu_labels(gpu), replace(status, gpus=[gpu.uuid])
 
 
 def _host_label() -> Labels:
@@ -138,31 +134,26 @@ def _process_labels(who: Identity) -> Labels:
     }
 
 
+def _label_value(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else printable(str(value))
+
+
 def _families(
-    metrics: Sequence[Metric[Any]], subjects: Sequence[tuple[Labels, Any]]
+    figures: Sequence[Figure[Any]], subjects: Sequence[tuple[Labels, Any]]
 ) -> Iterator[Family]:
-    for metric in metrics:
-        stem = metric.name.removesuffix("_total")
-        family = Family(stem, metric.help, "gauge" if stem == metric.name else "counter")
+    for figure in (each for each in figures if each.metric):
+        stem = figure.metric.removesuffix("_total")
+        family = Family(stem, figure.help, "gauge" if stem == figure.metric else "counter")
         for labels, subject in subjects:
-            reading = metric.read(subject)
+            reading = figure.read(subject)
             for key, value in reading.items() if isinstance(reading, Mapping) else [((), reading)]:
                 if value is not None:
-                    texts = map(printable, key if isinstance(key, tuple) else (key,))
-                    more = dict(zip(metric.labels, texts, strict=True))
-                    family.add_sample(metric.name, labels | more, value)
+                    texts = map(_label_value, key if isinstance(key, tuple) else (key,))
+                    more = dict(zip(figure.labels, texts, strict=True))
+                    family.add_sample(figure.metric, labels | more, value)
         if family.samples:
             yield family
 
 
-class _Collected(CollectorRegistry):
-    def __init__(self, families: Iterator[Family]) -> None:
-        super().__init__()
-        self._families = families
-
-    def collect(self) -> Iterator[Family]:
-        return self._families
-
-
 def _text(families: Iterator[Family]) -> bytes:
-    return generate_latest(_Collected(families))
+    return generate_latest(SimpleNamespace(collect=lambda: families))

@@ -12,10 +12,9 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
-from apex_gpu.analysis.nvml import FIRST_RETRY_SECONDS, Retried, load_nvml, start_nvml
+from apex_gpu.analysis.nvml import FIRST_RETRY_SECONDS, Nvml
 from apex_gpu.errors import say
 from apex_gpu.services.governor.changing.journal import Journal
 from apex_gpu.services.governor.errors import Failure
@@ -76,19 +75,18 @@ def _restore(journals: Sequence[Journal], is_alive: bool) -> None:
                 lines.append(f"the governor {cause}; its watchdog restored {journal.uuid}")
         except Failure as failure:
             lines.append(str(failure))
-    with suppress(OSError):
-        for line in lines:
-            say(line)
+    for line in lines:
+        say(line)
 
 
 def _start_nvml(simulated: bool) -> bool:
     """The governor's kind of NVML, in the time that the governor waits for it."""
-    start, deadline = Retried(partial(start_nvml, simulated)), time.monotonic() + START_SECONDS
-    while not start.try_if_due():
+    nvml, deadline = Nvml(simulated), time.monotonic() + START_SECONDS
+    while not nvml.start():
         if time.monotonic() > deadline:
             return False
         time.sleep(FIRST_RETRY_SECONDS)
-    return load_nvml(simulated) == simulated
+    return nvml.simulated == simulated
 
 
 def _main(folder: str, simulated: str, timeout: str, *uuids: str) -> None:

@@ -1,16 +1,16 @@
 """Results on disk, one small file for each kernel. The cache only saves time: it never fails."""
 
 import hashlib
-import json
 import os
 from contextlib import suppress
-from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+import msgspec
+
 from apex_gpu.services.scheduler.access.cubin import Kernel
-from apex_gpu.services.scheduler.access.result import Access, Barrier, Base, Result
+from apex_gpu.services.scheduler.access.result import Access, Barrier, Result
 
 
 def default_folder() -> Path:
@@ -42,14 +42,11 @@ class Cache:
             return None
         if checksum != _checksum(key, content):
             return None
-        fields = json.loads(content)
-        if "reason" in fields:
-            return Barrier(**fields)
-        bases = (Base(tuple(each["offsets"]), each["may_be_null"]) for each in fields.pop("bases"))
-        return Access(bases=tuple(bases), **{name: tuple(each) for name, each in fields.items()})
+        fields = msgspec.json.decode(content)
+        return Barrier(**fields) if "reason" in fields else msgspec.convert(fields, Access)
 
     def put(self, key: str, result: Result) -> None:
-        content = json.dumps(asdict(result)).encode()
+        content = msgspec.json.encode(result)
         with suppress(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._check_folder()
