@@ -1,5 +1,6 @@
-"""Problems that users see as one line."""
+"""Lines for the user: a command's output, and problems."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 import click
@@ -12,6 +13,12 @@ def say(message: str) -> None:
     # A full log must not stop the job.
     with suppress(OSError):
         click.echo(f"apex: {printable(message)}", err=True)
+
+
+def show(lines: Iterable[str]) -> None:
+    """Writes a command's own output to stdout, each line as it comes."""
+    for line in lines:
+        click.echo(printable(line))
 
 
 class ApexError(click.ClickException):

@@ -8,13 +8,14 @@ from apex_gpu.analysis.energy_counter import Reading
 from apex_gpu.bench import turn_energy
 from apex_gpu.bench.accuracy import PROFILED_STEPS, Accuracy, fill_in
 from apex_gpu.bench.catalog import LAUNCH_BOUND, NEVER_SLOWER, select_programs
-from apex_gpu.bench.contenders import rotated, select_contenders
+from apex_gpu.bench.contenders import select_contenders
 from apex_gpu.bench.machine import Machine
 from apex_gpu.bench.results import Measurement, ProgramResult, launch_bound_means
 from apex_gpu.bench.suite import batches
 from apex_gpu.bench.tables import accuracy_lines, summary_lines
 from apex_gpu.job.compare.result import NO_DIFFERENCE, compare_samples
 from apex_gpu.support.intervals import student_t
+from apex_gpu.support.turns import in_turns
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,7 @@ def test_a_turn_is_not_charged_for_the_wait_to_the_next_tick(monkeypatch):
 
 
 def test_everyone_goes_first_once():
-    assert ["".join(rotated("abc", turn)) for turn in range(4)] == ["abc", "bca", "cab", "abc"]
+    assert "".join(in_turns("abc", range(4))) == "abc" + "bca" + "cab" + "abc"
 
 
 def test_batches_fit_the_cores_and_the_gpu():

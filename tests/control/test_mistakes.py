@@ -22,7 +22,7 @@ RECORDING = Path(__file__).with_name("first-version.apexrec")
         (["\udcff\x1b[2J"], r"no command '\udcff\x1b[2J'; `apex --help` lists them"),
         (["completion"], "bash, zsh, fish"),
         (["report", RECORDING, "--skip", "5"], "--skip needs --perfetto"),
-        (["bench", "width", "--only", "rnu"], "no command is named 'rnu'"),
+        (["bench", "width", "--only", "rnu"], "no command is called 'rnu'"),
     ],
 )
 def test_a_mistake_gets_one_line(apex, arguments, message):

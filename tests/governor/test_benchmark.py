@@ -97,4 +97,4 @@ def test_the_command_is_repeatable_labelled_and_ahead_of_the_rivals(saved):
     )
     assert printed == bench("--json", "--gpus", "big", "--seeds", "3").output
     assert "not a run on hardware" in bench().output
-    assert "no GPU 'huge', only big, small" in bench("--gpus", "huge").output
+    assert "no GPU is called 'huge': choose from big, small" in bench("--gpus", "huge").output

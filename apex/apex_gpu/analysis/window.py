@@ -32,15 +32,13 @@ class Window:
     def sequence(self) -> Sequence:
         return Sequence(self._tokens[: self.length], self._flags[: self.length])
 
-    def slide(self) -> int:
-        """Makes room, and returns how many launches left."""
+    def slide(self) -> None:
         gone = self.length - KEPT
         for column in (self._tokens, self._flags, self.times):
             column[:KEPT] = column[gone : self.length]
         self.spent[: KEPT + 1] = self.spent[gone : self.length + 1]
         self.spent[KEPT + 1 :] = 0
         self.length = KEPT
-        return gone
 
     def mark_loss(self) -> None:
         """Spoils the step in progress, so that missing records are not taken for a pause."""

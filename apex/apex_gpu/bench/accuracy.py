@@ -1,17 +1,15 @@
 """Checks what `apex run` reports against the true step count and torch.profiler."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
 from apex_gpu.analysis.names import demangled
-from apex_gpu.bench.catalog import Program
-from apex_gpu.bench.contenders import BASELINE, Contender
-from apex_gpu.bench.stepped import Schedule, ready_contests
-from apex_gpu.bench.worker_group import dismiss
-from apex_gpu.bench.workspace import Workspace
+from apex_gpu.bench.contenders import BASELINE
+from apex_gpu.bench.stepped import SteppedProgram
+from apex_gpu.bench.worker_group import stop
 
 # Events cannot time shorter kernels to within a tenth.
 SHORTEST_KERNEL_SECONDS = 20e-6
@@ -45,30 +43,24 @@ class Accuracy:
     kernels: list[KernelTime] = field(default_factory=list)
 
 
-def measure_accuracy(
-    batch: Sequence[Program], contenders: Sequence[Contender], space: Workspace, plan: Schedule
-) -> Iterator[Accuracy]:
+def measure_accuracy(program: SteppedProgram, seconds: float) -> Iterator[Accuracy]:
     """The baseline is the profiled process. Each other contender runs without a pause."""
-    with ready_contests(batch, contenders, space, plan) as contests:
-        for contest in contests:
-            witness, *watched = contest.teams
-            witness.ask("run", steps=PROFILED_STEPS)
-            profiles = witness.ask("profile", steps=PROFILED_STEPS)
-            for team in watched:
-                result = Accuracy(contest.result.name, team.contender.name)
-                runs = team.ask("run_for", seconds=plan.seconds)
-                team.measurement.steps = runs[0]["steps"] if runs else None
-                dismiss([team])
-                report = team.measurement.report
-                if runs and profiles and report and report["processes"]:
-                    fill_in(result, runs[0], profiles[0]["kernels"], report)
-                else:
-                    failure = (
-                        witness.measurement.error and f"{BASELINE}: {witness.measurement.error}"
-                    )
-                    result.error = team.measurement.error or failure or "APEX saw no CUDA process"
-                yield result
-            dismiss([witness])
+    profiled, *watched = program.groups
+    profiled.ask("run", steps=PROFILED_STEPS)
+    profiles = profiled.ask("profile", steps=PROFILED_STEPS)
+    for group in watched:
+        result = Accuracy(program.result.name, group.name)
+        runs = group.ask("run_for", seconds=seconds)
+        group.measurement.steps = runs[0]["steps"] if runs else None
+        stop([group])
+        report = group.measurement.report
+        if runs and profiles and report and report["processes"]:
+            fill_in(result, runs[0], profiles[0]["kernels"], report)
+        else:
+            failure = profiled.measurement.error and f"{BASELINE}: {profiled.measurement.error}"
+            result.error = group.measurement.error or failure or "APEX saw no CUDA process"
+        yield result
+    stop([profiled])
 
 
 def fill_in(

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from apex_gpu.errors import ApexError
+from apex_gpu.bench.selection import select
 
+WORKER = "apex_gpu.bench.programs.worker"
 LAUNCH_BOUND = "launch-bound"
 NEVER_SLOWER = "never-slower"
 UNTUNED = "untuned"
@@ -79,11 +80,4 @@ PROGRAMS = (
 
 
 def select_programs(names: str) -> list[Program]:
-    """Takes a comma list of programs, sets and `all`."""
-    chosen: dict[str, Program] = {}
-    for name in names.split(","):
-        matches = [each for each in PROGRAMS if name.strip() in (each.name, each.group, "all")]
-        if not matches:
-            raise ApexError(f"no program or set is called '{name}': see `apex bench list`")
-        chosen.update((each.name, each) for each in matches)
-    return list(chosen.values())
+    return select(names, PROGRAMS, "program or set", lambda each: (each.name, each.group))

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeVar
+from typing import Literal
 
 from apex_gpu.errors import ApexError
 from apex_gpu.job.baseline import apex_run
@@ -13,7 +13,6 @@ from apex_gpu.paths import SHIM
 
 BASELINE = "plain"
 NOISE = "plain-again"
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -97,9 +96,3 @@ def select_contenders(names: str, variants: Sequence[str] = ()) -> list[Contende
     if len({each.name for each in chosen}) < len(chosen):
         raise ApexError("two contenders have the same name")
     return chosen
-
-
-def rotated(items: Sequence[Item], turn: int) -> list[Item]:
-    """A different one goes first in each round."""
-    first = turn % len(items) if items else 0
-    return [*items[first:], *items[:first]]

@@ -1,7 +1,4 @@
-"""Benchmarks of the Python side, on made-up records: no GPU is involved.
-
-python -m apex_gpu.bench.control_plane
-"""
+"""Benchmarks of the Python side, on made-up records: no GPU is involved."""
 
 import json
 import os
@@ -85,7 +82,7 @@ def measure_reader(launches: int) -> Iterator[str]:
     yield f"reader with all analysis: {records / analysing / 1e6:.1f} million records a CPU second"
 
 
-def play(seconds: float) -> None:
+def write_steadily(seconds: float) -> None:
     """The job of `measure_live`: it writes at a steady rate, and watches its control plane."""
     process = SyntheticProcess(create_own_folder(), NAMES, os.environ["APEX_RUN"])
     time.sleep(1)  # The control plane's imports are not what is measured.
@@ -107,7 +104,7 @@ def play(seconds: float) -> None:
 
 def measure_live(folder: Path, seconds: float) -> Iterator[str]:
     report = folder / "report.json"
-    job = [sys.executable, "-c", f"from {__spec__.name} import play; play({seconds})"]
+    job = [sys.executable, "-c", f"from {__spec__.name} import write_steadily as w; w({seconds})"]
     for label, options in (("", []), (", recording", ["--record", str(folder / "live")])):
         command = [*APEX, "run", "--quiet", "--report", str(report), *options, "--", *job]
         share, early, late = json.loads(subprocess.check_output(command))
@@ -141,33 +138,10 @@ def measure_report(folder: Path, launches: int) -> Iterator[str]:
     )
 
 
-def measure_start() -> Iterator[str]:
-    def median_seconds(command: list[str], until_printed_time: bool) -> float:
-        spans = []
-        for _ in range(15):
-            start = time.time()
-            output = subprocess.check_output(command)
-            spans.append((float(output) if until_printed_time else time.time()) - start)
-        return float(np.median(spans))
-
-    clock = ["date", "+%s.%N"]
-    added = median_seconds([*APEX, "run", "--quiet", "--", *clock], True) - median_seconds(
-        clock, True
-    )
-    yield f"apex run adds {duration(added)} to a job's start (median of 15)"
-    yield f"apex --help takes {duration(median_seconds([*APEX, '--help'], False))} (median of 15)"
-
-
-def measurements(launches: int = LAUNCHES, live_seconds: float = LIVE_SECONDS) -> Iterator[str]:
+def measurements() -> Iterator[str]:
     """One line for each result, as it comes."""
     yield "The control plane, on made-up records:"
     with tempfile.TemporaryDirectory() as folder:
-        yield from measure_start()
-        yield from measure_reader(launches)
-        yield from measure_live(Path(folder), live_seconds)
-        yield from measure_report(Path(folder), launches)
-
-
-if __name__ == "__main__":
-    for line in measurements():
-        print(line, flush=True)
+        yield from measure_reader(LAUNCHES)
+        yield from measure_live(Path(folder), LIVE_SECONDS)
+        yield from measure_report(Path(folder), LAUNCHES)

@@ -4,16 +4,19 @@ import time
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import count, takewhile
 
 import numpy as np
 
 from apex_gpu.bench.catalog import Program
-from apex_gpu.bench.contenders import BASELINE, NOISE, Contender, named_contender, rotated
-from apex_gpu.bench.stepped import Contest, Schedule, started
-from apex_gpu.bench.worker_group import Team, ask_together, dismiss
+from apex_gpu.bench.contenders import BASELINE, NOISE, Contender, named_contender
+from apex_gpu.bench.stepped import SteppedProgram, Timing, started
+from apex_gpu.bench.tables import cell
+from apex_gpu.bench.worker_group import WorkerGroup, ask_together
 from apex_gpu.bench.workspace import Workspace
 from apex_gpu.support.tables import table_lines
 from apex_gpu.support.text import duration, size
+from apex_gpu.support.turns import in_turns
 
 SERVER = Program("server", "endurance", "two spawned workers, five graphs each", ".server:serving")
 # Short turns, so that the machine's drift falls on every contender alike.
@@ -23,6 +26,7 @@ ROUNDS = 12
 # A longer run has more rounds, as a long turn would be taken for a hang.
 LONGEST_ROUND_SECONDS = 25
 SERVER_SHARE_OF_TIME = 0.55
+REPORTED = ("launches", "launches_deferred", "graph_launches")
 
 
 @dataclass
@@ -65,66 +69,66 @@ def measure_endurance(
     round_seconds = min(seconds / ROUNDS, LONGEST_ROUND_SECONDS)
     turn = round_seconds * (1 - SERVER_SHARE_OF_TIME) / len(programs)
     # A twin shares the GPU, so a turn takes about twice as long as plain's would alone.
-    plan = Schedule(ROUNDS, turn / 2, min(turn, 0.3), rehearsal)
-    server = Contest(SERVER, [contenders[0], named_contender(NOISE), *contenders[1:]], space, plan)
-    mix = [Contest(program, contenders, space, plan) for program in programs]
+    timing = Timing(ROUNDS, turn / 2, min(turn, 0.3), rehearsal)
+    server = SteppedProgram(
+        SERVER, [contenders[0], named_contender(NOISE), *contenders[1:]], space, timing
+    )
+    mix = [SteppedProgram(program, contenders, space, timing) for program in programs]
     outcomes = {
-        team: Outcome(contest.result.name, team.contender.name)
-        for contest in (server, *mix)
-        for team in contest.teams
+        group: Outcome(program.result.name, group.name)
+        for program in (server, *mix)
+        for group in program.groups
     }
     with started([server, *mix]):
-        steps = {contest: contest.warm_up(len(mix) * len(contenders)) or 0 for contest in mix}
-        ask_together(server.teams, "run", steps=SERVER_WARM_UP_TURNS * REQUESTS_PER_TURN)
-        ask_together(server.teams, "take_latencies")
-        latencies = {team: array("d") for team in server.teams}
+        steps = {program: program.warm_up(len(mix) * len(contenders)) or 0 for program in mix}
+        ask_together(server.groups, "run", steps=SERVER_WARM_UP_TURNS * REQUESTS_PER_TURN)
+        ask_together(server.groups, "take_latencies")
+        latencies = {group: array("d") for group in server.groups}
         start, rounds = time.monotonic(), 0
-        while time.monotonic() < start + seconds and server.teams[0].is_working:
-            _serve(server.teams, round_seconds * SERVER_SHARE_OF_TIME)
-            for team, replies in ask_together(server.teams, "take_latencies"):
-                latencies[team].extend(replies[0]["seconds"])
-            for group in [mix] if rounds % 2 else [[contest] for contest in mix]:
-                _run_at_once({team: steps[each] for each in group for team in each.teams})
+        while time.monotonic() < start + seconds and server.groups[0].is_working:
+            _serve(server.groups, round_seconds * SERVER_SHARE_OF_TIME)
+            for group, replies in ask_together(server.groups, "take_latencies"):
+                latencies[group].extend(replies[0]["seconds"])
+            for together in [mix] if rounds % 2 else [[program] for program in mix]:
+                _run_at_once({group: steps[each] for each in together for group in each.groups})
             _check((server, *mix), outcomes)
             rounds += 1
         elapsed = time.monotonic() - start
-        for team, taken in latencies.items():
-            if taken and team.is_working:
+        for group, taken in latencies.items():
+            if taken and group.is_working:
                 found = np.percentile(taken, [50, 99]).tolist()
-                outcomes[team].latency_seconds = dict(zip(("p50", "p99"), found, strict=True))
-        dismiss(list(outcomes))
-    for team, outcome in outcomes.items():
-        outcome.error = team.measurement.error
-        for name in ("launches", "launches_deferred", "graph_launches"):
-            setattr(outcome, name, (team.measurement.report or {}).get(name))
+                outcomes[group].latency_seconds = dict(zip(("p50", "p99"), found, strict=True))
+    for group, outcome in outcomes.items():
+        outcome.error = group.measurement.error
+        for name in REPORTED:
+            setattr(outcome, name, (group.measurement.report or {}).get(name))
     return Endurance(elapsed, list(outcomes.values()))
 
 
-def _serve(teams: Sequence[Team], seconds: float) -> None:
-    deadline, turn = time.monotonic() + seconds, 0
-    while time.monotonic() < deadline and teams[0].is_working:
-        for team in rotated(teams, turn):
-            team.ask("run", steps=REQUESTS_PER_TURN)
-        turn += 1
+def _serve(groups: Sequence[WorkerGroup], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    rounds = takewhile(lambda _: time.monotonic() < deadline and groups[0].is_working, count())
+    for group in in_turns(groups, rounds):
+        group.ask("run", steps=REQUESTS_PER_TURN)
 
 
-def _run_at_once(steps: dict[Team, int]) -> None:
-    for team, count in steps.items():
-        team.send("run", steps=count)
-    for team in steps:
-        team.receive()
+def _run_at_once(steps: dict[WorkerGroup, int]) -> None:
+    for group in steps:
+        group.send("run", steps=steps[group])
+    for group in steps:
+        group.receive()
 
 
-def _check(contests: Sequence[Contest], outcomes: dict[Team, Outcome]) -> None:
+def _check(programs: Sequence[SteppedProgram], outcomes: dict[WorkerGroup, Outcome]) -> None:
     digests = dict(ask_together(outcomes, "digest", weights=True))
-    for contest in contests:
-        expected = digests.get(contest.teams[0])
-        for team in (team for team in contest.teams if expected and team in digests):
-            outcome, found = outcomes[team], digests[team]
+    for program in programs:
+        expected = digests.get(program.groups[0])
+        for group in (group for group in program.groups if expected and group in digests):
+            outcome, found = outcomes[group], digests[group]
             outcome.steps = found[0]["steps"]
             outcome.checks += 1
             outcome.mismatches += found != expected or not found[0]["finite"]
-            outcome.private_bytes.append(team.private_bytes())
+            outcome.private_bytes.append(group.private_bytes())
 
 
 def endurance_lines(result: Endurance) -> Iterator[str]:
@@ -133,15 +137,8 @@ def endurance_lines(result: Endurance) -> Iterator[str]:
     rows = [
         [
             f"{each.program} ({each.contender})",
-            *(
-                "" if count is None else f"{count:,}"
-                for count in (
-                    each.steps,
-                    each.launches,
-                    each.launches_deferred,
-                    each.graph_launches,
-                )
-            ),
+            f"{each.steps:,}",
+            *(cell(getattr(each, name), "{:,}".format) for name in REPORTED),
             f"{each.checks - each.mismatches} of {each.checks}",
             f"{_growth(each)}, plain {_growth(plain[each.program])}",
         ]

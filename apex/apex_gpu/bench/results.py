@@ -83,6 +83,10 @@ class ProgramResult:
             )
         return "first step same" if again and again.digest != plain.digest else "DIFFERS"
 
+    def has_failed(self, name: str) -> bool:
+        found = self.contenders.get(name)
+        return bool(found and found.error) or self.match(name) == "DIFFERS"
+
     def as_json(self) -> dict[str, Any]:
         document = asdict(self)
         for name, entry in document["contenders"].items():

@@ -7,61 +7,52 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import click
-
 from apex_gpu.bench.accuracy import measure_accuracy
-from apex_gpu.bench.catalog import Program
-from apex_gpu.bench.contenders import Contender
+from apex_gpu.bench.catalog import Program, select_programs
+from apex_gpu.bench.contenders import select_contenders
 from apex_gpu.bench.endurance import endurance_lines, measure_endurance
 from apex_gpu.bench.launch import measure_launches
-from apex_gpu.bench.machine import this_machine
-from apex_gpu.bench.memory.catalog import MemoryProgram
+from apex_gpu.bench.memory.catalog import PROGRAMS as MEMORY_PROGRAMS
 from apex_gpu.bench.memory.table import memory_lines
-from apex_gpu.bench.memory.turns import measure_memory
+from apex_gpu.bench.memory.turns import MemoryResult, measure_memory
 from apex_gpu.bench.results import ProgramResult, launch_bound_means
-from apex_gpu.bench.scheduler.programs import SchedulerProgram, command_for
+from apex_gpu.bench.scheduler.programs import PROGRAMS as SCHEDULER_PROGRAMS
 from apex_gpu.bench.scheduler.turns import measure_scheduling, scheduling_lines
-from apex_gpu.bench.stepped import Schedule
-from apex_gpu.bench.suite import batches, run_suite, split_by_need
+from apex_gpu.bench.selection import select
+from apex_gpu.bench.short_jobs import measure_short_job
+from apex_gpu.bench.stepped import SteppedProgram, Timing, contenders_for, started
+from apex_gpu.bench.suite import batches, split_by_need
 from apex_gpu.bench.tables import accuracy_lines, launch_lines, program_lines, summary_lines
 from apex_gpu.bench.workspace import Skipped, Workspace
-from apex_gpu.errors import ApexError
-from apex_gpu.job.environment import with_simulator
-from apex_gpu.support.text import printable
+from apex_gpu.errors import ApexError, show
 
 FORMAT_VERSION = 1
 REHEARSAL = "REHEARSAL on the CPU at tiny sizes: these figures mean nothing"
 
 
-def show(lines: Iterable[str]) -> None:
-    for line in lines:
-        click.echo(printable(line))
-
-
 class Bench:
-    def __init__(self, space: Workspace, json_path: Path | None, simulate: bool = False) -> None:
+    """Each method is a subcommand, and takes its options."""
+
+    def __init__(self, space: Workspace, json_path: Path | None) -> None:
         self.failed = False  # a contender died, or APEX changed an output
-        self._space, self._json_path, self._simulate = space, json_path, simulate
-        self._machine = this_machine()
+        self._space, self._json_path = space, json_path
         self._document: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
-            "machine": asdict(self._machine),
-            "simulated": simulate or self._machine.simulated,
+            "machine": asdict(space.machine),
+            "simulated": space.simulated,
         }
         if json_path:
             _check_writable(json_path)
-        if simulate:
-            space.environment.update(with_simulator(space.environment))
         simulated = "SIMULATED GPU: these figures say nothing about a real one"
-        show([simulated if self._document["simulated"] else str(self._machine)])
+        show([simulated if space.simulated else str(space.machine)])
 
-    def launch(self, contenders: Sequence[Contender], rounds: int, seconds: float) -> None:
-        if peers := [each.name for each in contenders if each.peer]:
+    def launch(self, contenders: str, variants: Sequence[str], rounds: int, seconds: float) -> None:
+        chosen = select_contenders(contenders, variants)
+        if peers := [each.name for each in chosen if each.peer]:
             raise ApexError(f"{peers[0]} applies to PyTorch programs only")
         try:
-            if not (self._machine.gpu or self._simulate):
-                raise Skipped("there is no NVIDIA GPU; --simulate uses a simulated one")
-            results = measure_launches(contenders, self._space, rounds, seconds)
+            self._space.require_gpu()
+            results = measure_launches(chosen, self._space, rounds, seconds)
         except Skipped as why:
             show([f"launch: skipped, as {why}"])
             self._save(launch={"skipped": str(why)})
@@ -71,100 +62,100 @@ class Bench:
         self._save(launch={name: {**asdict(r), **r.medians()} for name, r in results.items()})
 
     def programs(
-        self,
-        programs: Sequence[Program],
-        contenders: Sequence[Contender],
-        plan: Schedule,
-        overlap: bool = True,
+        self, only: str, contenders: str, variants: Sequence[str], overlap: bool, **options: Any
     ) -> None:
-        show([REHEARSAL] * plan.rehearsal)
-        results: list[ProgramResult] = []
-        for result in run_suite(programs, contenders, self._space, plan, self._machine, overlap):
+        programs, chosen = select_programs(only), select_contenders(contenders, variants)
+        space, timing, results = self._space, Timing(**options), []
+
+        def add(result: ProgramResult) -> None:
             results.append(result)
-            self.failed |= any(
-                result.contenders[each.name].error or result.match(each.name) == "DIFFERS"
-                for each in contenders
-                if each.name in result.contenders and not each.peer
-            )
+            self.failed |= any(result.has_failed(each.name) for each in chosen if not each.peer)
             self._save(
-                schedule={**asdict(plan), "record": plan.record and str(plan.record)},
-                contenders={each.name: each.about for each in contenders},
+                schedule={**asdict(timing), "record": timing.record and str(timing.record)},
+                contenders={each.name: each.about for each in chosen},
                 programs=[each.as_json() for each in results],
                 launch_bound={name: asdict(m) for name, m in launch_bound_means(results).items()},
             )
-            show(program_lines(result))
+            _show_result(result, program_lines(result))
+
+        show([REHEARSAL] * timing.rehearsal)
+        runnable, skipped = split_by_need(programs, space, timing.rehearsal)
+        for result in skipped:
+            add(result)
+        stepped = [each for each in runnable if each.builder]
+        for batch in batches(stepped, chosen, space.machine) if overlap else zip(stepped):
+            with started([SteppedProgram(each, chosen, space, timing) for each in batch]) as ready:
+                for program in ready:
+                    add(program.run())
+        for job in (each for each in runnable if not each.builder):
+            add(measure_short_job(job, contenders_for(job, chosen), space, timing.rounds))
         show(summary_lines(results))
 
-    def accuracy(
-        self, programs: Sequence[Program], contenders: Sequence[Contender], plan: Schedule
-    ) -> None:
+    def accuracy(self, only: str, contenders: str, seconds: float, record: Path | None) -> None:
+        programs, chosen = select_programs(only), select_contenders(contenders)
         if unfit := [each for each in programs if "torch" not in each.needs or each.copies > 1]:
             raise ApexError(f"{unfit[0].name} is not a single PyTorch process")
-        if unfit_ways := [each for each in contenders[1:] if each.apex != "run"]:
+        if unfit_ways := [each for each in chosen[1:] if each.apex != "run"]:
             raise ApexError(f"{unfit_ways[0].name} is not an `apex run`, so it writes no report")
-        runnable, skipped = split_by_need(programs, self._space, plan, self._machine)
-        show(line for each in skipped for line in program_lines(each))
-        results = []
-        for batch in batches(runnable, contenders, self._machine):
-            for result in measure_accuracy(batch, contenders, self._space, plan):
-                results.append(asdict(result))
-                self.failed |= bool(result.error)
-                self._save(accuracy=results)
-                show(accuracy_lines(result))
+        space, timing, results = self._space, Timing(1, seconds, warm_up=0, record=record), []
+        for batch in batches(self._show_skipped(programs), chosen, space.machine):
+            with started([SteppedProgram(each, chosen, space, timing) for each in batch]) as ready:
+                for result in (one for each in ready for one in measure_accuracy(each, seconds)):
+                    results.append(asdict(result))
+                    self.failed |= bool(result.error)
+                    self._save(accuracy=results)
+                    show(accuracy_lines(result))
 
     def endurance(
-        self, programs: Sequence[Program], contenders: Sequence[Contender], plan: Schedule
+        self, only: str, variants: Sequence[str], seconds: float, rehearsal: bool
     ) -> None:
+        programs, chosen = select_programs(only), select_contenders("run", variants)
         if unfit := [each for each in programs if not each.builder]:
             raise ApexError(f"{unfit[0].name} has no steps to repeat")
-        show([REHEARSAL] * plan.rehearsal)
-        runnable, skipped = split_by_need(programs, self._space, plan, self._machine)
-        show(line for each in skipped for line in program_lines(each))
-        if runnable:
-            result = measure_endurance(
-                runnable, contenders, self._space, plan.seconds, plan.rehearsal
-            )
+        show([REHEARSAL] * rehearsal)
+        if runnable := self._show_skipped(programs, rehearsal):
+            result = measure_endurance(runnable, chosen, self._space, seconds, rehearsal)
             self.failed |= result.failed
             self._save(endurance=asdict(result))
             show(endurance_lines(result))
 
-    def memory(self, programs: Sequence[MemoryProgram], variants: Sequence[Contender]) -> None:
-        if not self._machine.gpu or self._machine.simulated:
+    def memory(self, only: str, variants: Sequence[str]) -> None:
+        programs = select(only, MEMORY_PROGRAMS, "benchmark")
+        _, *more = select_contenders("", variants)
+        if not self._space.machine.gpu or self._space.simulated:
             show(["memory: skipped, as it needs a real NVIDIA GPU"])
             return
         results = []
-        for result in measure_memory(programs, variants, self._space):
+        for result in measure_memory(programs, more, self._space):
             results.append(asdict(result))
             self.failed |= result.failed
             self._save(memory=results)
-            show(memory_lines(result))
+            _show_result(result, memory_lines(result))
 
-    def scheduler(
-        self, programs: Sequence[SchedulerProgram], rounds: int, seconds: float, patience: float
-    ) -> None:
+    def scheduler(self, only: str, rounds: int, seconds: float, warm_up: float) -> None:
         results = []
-        for program in programs:
-            try:
-                if not (self._machine.gpu or self._simulate):
-                    raise Skipped("there is no NVIDIA GPU; --simulate uses a simulated one")
-                command = command_for(program, self._space, self._document["simulated"])
-                result = measure_scheduling(
-                    program, command, self._space, rounds, seconds, patience
-                )
-            except Skipped as why:
-                result = ProgramResult(program.name, "scheduler", program.about, skipped=str(why))
+        for program in select(only, SCHEDULER_PROGRAMS, "program"):
+            result = measure_scheduling(program, self._space, rounds, seconds, warm_up)
             results.append(result.as_json())
-            self.failed |= any(
-                each.error or result.match(name) == "DIFFERS"
-                for name, each in result.contenders.items()
-            )
+            self.failed |= any(map(result.has_failed, result.contenders))
             self._save(scheduler=results)
-            show(scheduling_lines(result))
+            _show_result(result, scheduling_lines(result))
+
+    def _show_skipped(self, programs: Sequence[Program], rehearsal: bool = False) -> list[Program]:
+        """Returns the others."""
+        runnable, skipped = split_by_need(programs, self._space, rehearsal)
+        for result in skipped:
+            _show_result(result, [])
+        return runnable
 
     def _save(self, **sections: Any) -> None:
         self._document.update(sections)
         if self._json_path:
             self._json_path.write_text(json.dumps(self._document, indent=1) + "\n")
+
+
+def _show_result(result: ProgramResult | MemoryResult, lines: Iterable[str]) -> None:
+    show([f"{result.name}: skipped, as {result.skipped}"] if result.skipped else lines)
 
 
 def _check_writable(path: Path) -> None:

@@ -5,55 +5,63 @@ import sys
 import time
 from collections.abc import Sequence
 
-from apex_gpu.bench.contenders import Contender, rotated
-from apex_gpu.bench.results import Measurement
-from apex_gpu.bench.worker_group import Team, dismiss, killed_afterwards, wait_until_ready
+from apex_gpu.bench.catalog import START_UP, Program
+from apex_gpu.bench.contenders import Contender
+from apex_gpu.bench.results import Measurement, ProgramResult
+from apex_gpu.bench.worker_group import WorkerGroup, running
 from apex_gpu.bench.worker_process import error_line
-from apex_gpu.bench.workspace import Workspace
+from apex_gpu.bench.workspace import LAUNCHER, Skipped, Workspace
 from apex_gpu.errors import ApexError
+from apex_gpu.support.turns import in_turns
 
+# One sample is a few milliseconds, so these need more of them.
+SAMPLES_PER_ROUND = 2
 SAY_THE_TIME = [sys.executable, "-S", "-c", "import time; print(time.monotonic())"]
 
 
-def short_c_program(
-    contenders: Sequence[Contender], space: Workspace, rounds: int
-) -> dict[str, Measurement]:
+def measure_short_job(
+    program: Program, contenders: Sequence[Contender], space: Workspace, rounds: int
+) -> ProgramResult:
+    result = ProgramResult(program.name, program.group, program.about)
+    sample = _sample_start_up if program.name == START_UP else _sample_c_program
+    measured = {each.name: Measurement() for each in contenders}
+    try:
+        for number in range(rounds * SAMPLES_PER_ROUND):
+            turns = in_turns(contenders, [number])
+            sample([each for each in turns if not measured[each.name].error], space, measured)
+        result.contenders = measured
+    except Skipped as why:
+        result.skipped = str(why)
+    return result
+
+
+def _sample_c_program(
+    contenders: Sequence[Contender], space: Workspace, results: dict[str, Measurement]
+) -> None:
     """Contexts are created side by side; the GPU phases then take turns."""
-    results = {each.name: Measurement() for each in contenders}
-    for round_number in range(rounds):
-        with killed_afterwards() as teams:
-            for contender in rotated(contenders, round_number):
-                if results[contender.name].error is None:
-                    teams.append(Team(contender, space, "short-c"))
-                    teams[-1].start([str(space.launcher)])
-            wait_until_ready(teams)
-            for team in teams:
-                for reply in team.ask("short"):
-                    results[team.contender.name].step_seconds.append(reply["seconds"])
-                    results[team.contender.name].digest = str(reply["count"])
-                    results[team.contender.name].first_digest = str(reply["count"])
-            dismiss(teams)
-            for team in teams:
-                results[team.contender.name].error = team.measurement.error
-                results[team.contender.name].report = team.measurement.report
-    return results
+    command = [str(space.compile(LAUNCHER))]
+    groups = [WorkerGroup(each, space, "short-c", command) for each in contenders]
+    with running(groups):
+        for group in groups:
+            for reply in group.ask("short"):
+                results[group.name].step_seconds.append(reply["seconds"])
+                results[group.name].digest = results[group.name].first_digest = str(reply["count"])
+    for group in groups:
+        results[group.name].error = group.measurement.error
+        results[group.name].report = group.measurement.report
 
 
-def start_up(
-    contenders: Sequence[Contender], space: Workspace, rounds: int
-) -> dict[str, Measurement]:
-    results = {each.name: Measurement() for each in contenders}
-    for round_number in range(rounds):
-        for contender in rotated(contenders, round_number):
-            measured = results[contender.name]
-            try:
-                if measured.error is None:
-                    measured.step_seconds.append(_seconds_to_first_line(contender, space))
-            except subprocess.CalledProcessError as error:
-                measured.error = error_line(error.stderr)
-            except (subprocess.TimeoutExpired, ApexError) as error:
-                measured.error = str(error)
-    return results
+def _sample_start_up(
+    contenders: Sequence[Contender], space: Workspace, results: dict[str, Measurement]
+) -> None:
+    for contender in contenders:
+        measured = results[contender.name]
+        try:
+            measured.step_seconds.append(_seconds_to_first_line(contender, space))
+        except subprocess.CalledProcessError as error:
+            measured.error = error_line(error.stderr)
+        except (subprocess.TimeoutExpired, ApexError) as error:
+            measured.error = str(error)
 
 
 def _seconds_to_first_line(contender: Contender, space: Workspace) -> float:

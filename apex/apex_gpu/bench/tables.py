@@ -25,9 +25,6 @@ def times(ratio: float) -> str:
 
 
 def program_lines(result: ProgramResult) -> Iterator[str]:
-    if result.skipped:
-        yield f"{result.name}: skipped, as {result.skipped}"
-        return
     counts = [each.launches_per_step for each in result.contenders.values()]
     launches = (
         f", {most:,.0f} launches a step" if (most := max(filter(None, counts), default=0)) else ""

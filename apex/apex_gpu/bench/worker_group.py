@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,67 +17,69 @@ from apex_gpu.job.baseline import literal_path
 from apex_gpu.ring.live import live_segments
 from apex_gpu.ring.state import State
 from apex_gpu.support.process_tree import ProcessTree
+from apex_gpu.support.turns import in_turns
 
 EXIT_SECONDS = 30
-COMPILE_PATIENCE = 4
+COMPILE_TIME_FACTOR = 4
 
 Reply = dict[str, Any]
 
 
-class Team:
+class WorkerGroup:
     """After a failure it holds the reason in `measurement.error`, and answers with no replies."""
 
-    def __init__(self, contender: Contender, space: Workspace, label: str) -> None:
-        self.contender = contender
+    def __init__(
+        self,
+        contender: Contender,
+        space: Workspace,
+        label: str,
+        program: Sequence[str],
+        copies: int = 1,
+        core: int | None = None,
+        record: Path | None = None,
+    ) -> None:
+        self.contender, self.name = contender, contender.name
         self.measurement = Measurement()
         self.workers: list[WorkerProcess] = []
         self.descriptions: list[Reply] = []
-        self._space = space
-        self._patience = space.timeout * (COMPILE_PATIENCE if contender.peer == "compile" else 1)
+        self.counted = Counter[str]()  # by the shim, in the latest timed_turns()
+        self._space, self._program, self._core = space, program, core
+        self._record = record if contender.apex == "run" else None
+        self._timeout = space.timeout * (COMPILE_TIME_FACTOR if contender.peer == "compile" else 1)
         self._deadline = 0.0
-        self._stem = f"{label}-{contender.name}"
-        self._recordings: list[Path] = []
+        stem = f"{label}-{contender.name}"
+        self._stems = [stem, *(f"{stem}-{copy}" for copy in range(1, copies))]
 
     @property
     def is_working(self) -> bool:
         return self.measurement.error is None
 
-    def start(
-        self,
-        program: Sequence[str],
-        environment: Mapping[str, str] | None = None,
-        core: int | None = None,
-        record: Path | None = None,
-    ) -> None:
-        """Starts one more copy, and does not wait for it."""
-        stem = f"{self._stem}-{len(self.workers)}" if self.workers else self._stem
-        options = ["--quiet", "--report", literal_path(self._space.folder / f"{stem}.json")]
-        if record and self.contender.apex == "run":
-            self._recordings.append(record / stem)
-            options += ["--record", literal_path(record / stem)]
-        with self._failing_alone():
-            base = self.contender.environment_from(
-                {**self._space.environment, **(environment or {})}
-            )
-            command = self.contender.command(program, options)
-            self.workers.append(
-                WorkerProcess(command, base, self._space.folder / f"{stem}.log", core)
-            )
+    def start(self) -> None:
+        """Does not wait for the processes."""
+        with self._catching_failure():
+            environment = self.contender.environment_from(self._space.environment)
+            for stem in self._stems:
+                log = self._space.folder / f"{stem}.log"
+                options = ["--quiet", "--report", literal_path(log.with_suffix(".json"))]
+                if self._record:
+                    options += ["--record", literal_path(self._record / stem)]
+                command = self.contender.command(self._program, options)
+                self.workers.append(WorkerProcess(command, environment, log, self._core))
 
     def expect_turns_of(self, seconds: float) -> None:
         """Once running, a contender that hangs is given up on sooner."""
         if self.contender.peer != "compile":
-            self._patience = min(self._patience, 20 + 10 * seconds)
+            self._timeout = min(self._timeout, 20 + 10 * seconds)
 
     def send(self, method: str, **arguments: Any) -> None:
         if self.is_working:
-            self._deadline = time.monotonic() + self._patience
+            self._deadline = time.monotonic() + self._timeout
             for worker in self.workers:
                 worker.send(method, **arguments)
 
     def receive(self) -> list[Reply]:
         if self.is_working:
-            with self._failing_alone():
+            with self._catching_failure():
                 return [worker.receive(self._deadline) for worker in self.workers]
         return []
 
@@ -100,22 +102,23 @@ class Team:
 
     def wait_for_exit(self, deadline: float) -> None:
         if self.is_working:
-            with self._failing_alone():
+            with self._catching_failure():
                 for worker in self.workers:
                     worker.wait_for_exit(deadline)
         with suppress(OSError, ValueError):
-            report = self._space.folder / f"{self._stem}.json"
+            report = self._space.folder / f"{self._stems[0]}.json"
             self.measurement.report = json.loads(report.read_bytes())
-        for recording in self._recordings:
-            truth = json.dumps({"steps": self.measurement.steps})
-            recording.with_name(f"{recording.name}.steps.json").write_text(truth + "\n")
+        if self._record:
+            truth = json.dumps({"steps": self.measurement.steps}) + "\n"
+            for stem in self._stems:
+                (self._record / f"{stem}.steps.json").write_text(truth)
 
     def kill(self) -> None:
         for worker in self.workers:
             worker.kill()
 
     @contextmanager
-    def _failing_alone(self) -> Iterator[None]:
+    def _catching_failure(self) -> Iterator[None]:
         try:
             yield
         except (ContenderFailed, ApexError, OSError) as error:
@@ -124,41 +127,48 @@ class Team:
 
 
 def ask_together(
-    teams: Iterable[Team], method: str, **arguments: Any
-) -> list[tuple[Team, list[Reply]]]:
-    """For work that is not timed. Leaves out the teams that fail."""
-    teams = list(teams)
-    for team in teams:
-        team.send(method, **arguments)
-    return [(team, replies) for team in teams if (replies := team.receive())]
+    groups: Iterable[WorkerGroup], method: str, **arguments: Any
+) -> list[tuple[WorkerGroup, list[Reply]]]:
+    """For work that is not timed. Leaves out the groups that fail."""
+    groups = list(groups)
+    for group in groups:
+        group.send(method, **arguments)
+    return [(group, replies) for group in groups if (replies := group.receive())]
 
 
-def wait_until_ready(teams: Iterable[Team]) -> None:
-    for team, replies in ask_together(teams, "describe"):
-        team.descriptions = replies
-        team.measurement.start_seconds = replies[0]["time"] - team.workers[0].started
-
-
-def dismiss(teams: Sequence[Team]) -> None:
+def stop(groups: Sequence[WorkerGroup]) -> None:
     """Lets the processes end by themselves, so that a crash at exit counts as a failure."""
-    for team in teams:
-        for worker in team.workers:
+    for group in groups:
+        for worker in group.workers:
             worker.ask_to_exit()
     deadline = time.monotonic() + EXIT_SECONDS
-    for team in teams:
-        team.wait_for_exit(deadline)
-        team.kill()
+    for group in groups:
+        group.wait_for_exit(deadline)
+        group.kill()
 
 
 @contextmanager
-def killed_afterwards() -> Iterator[list[Team]]:
-    """Leaves no process behind, whatever interrupts the benchmark."""
-    teams: list[Team] = []
+def running(groups: Sequence[WorkerGroup]) -> Iterator[None]:
+    """Starts them all at once, and leaves no process behind, whatever interrupts the block."""
     try:
-        yield teams
+        for group in groups:
+            group.start()
+        for group, replies in ask_together(groups, "describe"):
+            group.descriptions = replies
+            group.measurement.start_seconds = replies[0]["time"] - group.workers[0].started
+        yield
+        stop(groups)
     finally:
-        for team in teams:
-            team.kill()
+        for group in groups:
+            group.kill()
+
+
+def timed_turns(groups: Sequence[WorkerGroup], rounds: int) -> Iterator[WorkerGroup]:
+    """Yields each group that still works, whenever it is its turn."""
+    before = {group: group.shim_counters() for group in groups}
+    yield from (group for group in in_turns(groups, range(rounds)) if group.is_working)
+    for group in groups:
+        group.counted = group.shim_counters() - before[group]
 
 
 def share_deferred(counters: Counter[str]) -> float | None:

@@ -27,7 +27,11 @@ def error_line(log: str) -> str:
 
 class WorkerProcess:
     def __init__(
-        self, command: Sequence[str], environment: Mapping[str, str], log: Path, core: int | None
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        log: Path,
+        core: int | None = None,
     ) -> None:
         self.log = log
         self.started = time.monotonic()
@@ -51,11 +55,13 @@ class WorkerProcess:
         with suppress(BrokenPipeError):
             self._requests.write(json.dumps([method, arguments]).encode() + b"\n")
 
+    def wait_for_output(self, seconds: float) -> bool:
+        return bool(select.select([self._replies], [], [], seconds)[0])
+
     def receive(self, deadline: float) -> dict[str, Any]:
         while b"\n" not in self._unread:
             # In slices, because a dead worker's children can keep the pipe open.
-            wait = min(1.0, max(0.0, deadline - time.monotonic()))
-            if select.select([self._replies], [], [], wait)[0]:
+            if self.wait_for_output(min(1.0, max(0.0, deadline - time.monotonic()))):
                 data = self._replies.read(65536)
                 if not data:
                     raise self._death()

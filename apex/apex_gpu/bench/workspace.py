@@ -12,13 +12,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import apex_gpu
+from apex_gpu.bench.machine import Machine, this_machine
 from apex_gpu.bench.worker_process import error_line
 from apex_gpu.errors import ApexError
 from apex_gpu.job.baseline import check_baseline_is_plain
+from apex_gpu.job.environment import with_simulator
 from apex_gpu.job.startup import original_environment
 
 # Any other APEX variable would change every contender unseen. A variant sets them openly.
 KEPT_VARIABLES = ("APEX_DIR", "APEX_MIMALLOC", "APEX_SIM_")
+LAUNCHER = Path(__file__).with_name("launcher.c")
 FIND_MISSING = (
     "import importlib.util, json, sys; "
     "print(json.dumps([name for name in sys.argv[1:] if not importlib.util.find_spec(name)]))"
@@ -35,6 +38,16 @@ class Workspace:
     environment: dict[str, str]
     python: str
     timeout: float  # for a contender's start
+    machine: Machine
+    simulated: bool
+
+    def require_gpu(self) -> None:
+        if not (self.machine.gpu or self.simulated):
+            raise Skipped("there is no NVIDIA GPU; --simulate uses a simulated one")
+
+    def require_modules(self, names: Sequence[str]) -> None:
+        if missing := self.missing_modules(names):
+            raise Skipped(f"it needs {missing[0]}")
 
     def missing_modules(self, names: Sequence[str]) -> list[str]:
         command = [self.python, "-c", FIND_MISSING, *names]
@@ -45,11 +58,7 @@ class Workspace:
             raise ApexError(f"{self.python} does not work as a Python interpreter") from error
         return missing
 
-    @property
-    def launcher(self) -> Path:
-        return self.compiled(Path(__file__).with_name("launcher.c"))
-
-    def compiled(self, source: Path) -> Path:
+    def compile(self, source: Path) -> Path:
         """A C benchmark, compiled on first use. Raises Skipped."""
         program = self.folder / source.stem
         if program.exists():
@@ -66,13 +75,14 @@ class Workspace:
 
 
 @contextmanager
-def workspace(python: str | None, timeout: float) -> Iterator[Workspace]:
+def workspace(python: str | None, timeout: float, simulate: bool) -> Iterator[Workspace]:
     environment = {
         name: value
         for name, value in original_environment().items()
         if name.startswith(KEPT_VARIABLES) or not name.startswith("APEX_")
     }
     check_baseline_is_plain(environment)
+    environment, machine = with_simulator(environment) if simulate else environment, this_machine()
     with TemporaryDirectory(prefix="apex-bench-") as name:
         # Another environment's Python finds this package here, and none of its neighbours.
         packages = Path(name, "packages")
@@ -80,4 +90,5 @@ def workspace(python: str | None, timeout: float) -> Iterator[Workspace]:
         (packages / "apex_gpu").symlink_to(apex_gpu.__path__[0])
         search_path = filter(None, [str(packages), environment.get("PYTHONPATH")])
         environment["PYTHONPATH"] = os.pathsep.join(search_path)
-        yield Workspace(Path(name), environment, python or sys.executable, timeout)
+        python, simulated = python or sys.executable, simulate or machine.simulated
+        yield Workspace(Path(name), environment, python, timeout, machine, simulated)

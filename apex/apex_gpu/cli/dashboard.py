@@ -6,6 +6,7 @@ import sys
 import click
 
 from apex_gpu.cli import invoke
+from apex_gpu.cli.options import all_users_option
 from apex_gpu.support.option_types import Seconds
 
 SHORTEST_INTERVAL = 0.1
@@ -17,7 +18,7 @@ ONCE_INTERVALS = 2
 @click.option("--once", is_flag=True, help="Watch for two intervals, print that and exit.")
 @click.option("--json", "as_json", is_flag=True, help="Like --once, as the JSON report.")
 @click.option("--interval", default=1.0, type=Seconds(60), help="Between updates; 1 unless told.")
-@click.option("--all-users", is_flag=True, help="Include other users' processes (needs root).")
+@all_users_option
 def command(once: bool, as_json: bool, interval: float, all_users: bool) -> None:
     """Watch the GPUs, and every process of yours that runs under APEX.
 

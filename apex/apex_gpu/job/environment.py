@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from apex_gpu.errors import ApexError
-from apex_gpu.job.features import OFF_BY_DEFAULT
+from apex_gpu.job.features import OFF_BY_DEFAULT, choose_features
 from apex_gpu.job.loader import loadable
+from apex_gpu.job.startup import original_environment
 from apex_gpu.paths import SHIM, SIMULATOR
 from apex_gpu.ring.vocabulary import ON_BY_DEFAULT
 
@@ -39,9 +41,9 @@ def with_simulator(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def job_environment(
-    base: Mapping[str, str], run_id: str, features: frozenset[str], observe: bool
+    base: Mapping[str, str], run_id: str | None, features: frozenset[str], observe: bool
 ) -> dict[str, str]:
-    env = {**base, "APEX_RUN": run_id}
+    env = {**base, "APEX_RUN": run_id} if run_id else dict(base)
     for name, differing in (
         ("APEX_DISABLE", ON_BY_DEFAULT - features),
         ("APEX_ENABLE", OFF_BY_DEFAULT & features),
@@ -82,3 +84,28 @@ def use_mimalloc(env: dict[str, str]) -> None:
     env.setdefault("PYTHONMALLOC", "malloc")
     if env.keys().isdisjoint(MIMALLOC_LARGE_PAGES):
         env.update(dict.fromkeys(MIMALLOC_LARGE_PAGES, "1"))
+
+
+@dataclass(frozen=True)
+class JobSettings:
+    """The options that `run`, `compare` and `kernel` share."""
+
+    observe: bool = False
+    disable: Sequence[str] = ()
+    enable: Sequence[str] = ()
+    simulate: bool = False
+
+    def environment(self, run_id: str | None = None) -> dict[str, str]:
+        """With no `run_id`, the job joins the `apex run` that this process is under, if any."""
+        base = original_environment()
+        features = choose_features(base, self.enable, self.disable)
+        env = job_environment(base, run_id, features, self.observe)
+        return with_simulator(env) if self.simulate else env
+
+    def as_options(self) -> list[str]:
+        return [
+            *["--observe"] * self.observe,
+            *(f"--disable={each}" for each in self.disable),
+            *(f"--enable={each}" for each in self.enable),
+            *["--simulate"] * self.simulate,
+        ]

@@ -1,4 +1,4 @@
-"""Types of command-line options that several commands take."""
+"""Types of command-line options."""
 
 import math
 from typing import Any
@@ -6,16 +6,24 @@ from typing import Any
 import click
 
 
-class Seconds(click.FloatRange):
-    """A positive time. FloatRange alone lets `nan` through."""
+class _Amount(click.FloatRange):
+    """FloatRange alone lets `nan` through."""
 
-    name = "seconds"
+    noun = suffix = ""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        text: Any = str(value).removesuffix(self.suffix)
+        if math.isnan(number := super().convert(text, param, ctx)):
+            self.fail(f"{value} is not {self.noun}.", param, ctx)
+        return number
+
+
+class Seconds(_Amount):
+    name, noun = "seconds", "a number of seconds"
 
     def __init__(self, longest: float) -> None:
         super().__init__(0, longest, min_open=True)
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        seconds = super().convert(value, param, ctx)
-        if math.isnan(seconds):
-            self.fail(f"{value} is not a number of seconds.", param, ctx)
-        return seconds
+
+class Percent(_Amount):
+    name, noun, suffix = "percent", "a percentage", "%"

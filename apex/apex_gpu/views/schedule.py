@@ -54,10 +54,10 @@ def reordering(counters: Mapping[str, int]) -> str:
     )
 
 
-def schedule_lines(process: Process, most_barriers: int = SHOWN_BARRIERS) -> Iterator[str]:
+def schedule_lines(process: Process) -> Iterator[str]:
     if dag := leading_dag(process):
         yield _dag_line(dag, critical_path(dag, process))
-    for each in process.state.schedule.barriers[:most_barriers] if process.state.schedule else ():
+    for each in process.state.schedule.barriers[:SHOWN_BARRIERS] if process.state.schedule else ():
         name = clipped(short_name(each.symbol), NAME_WIDTH) or "an unnamed kernel"
         yield f"barrier: {name}, because {each.reason}"
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from apex_gpu.bench.catalog import VISION
 from apex_gpu.bench.contenders import Contender
-from apex_gpu.errors import ApexError
 
 SPILL_CAP = {"APEX_SPILL_MB": "2048"}
 OWN_CONTENDERS = {
@@ -15,7 +15,6 @@ OWN_CONTENDERS = {
         Contender("spill", "apex run --enable spill", "run", ("--enable", "spill"), SPILL_CAP),
     )
 }
-TORCH = ("torch", "torchvision")
 
 
 @dataclass(frozen=True)
@@ -34,9 +33,9 @@ PROGRAMS = (
     MemoryProgram("cupy", "CuPy with its own pool off", ("no-pool", "run"),
                   "cupy_without_its_pool", needs=("cupy",)),
     MemoryProgram("empty-cache", "ResNet-18 training, 64 images of 64x64", ("no-pool", "run"),
-                  "empty_cache", needs=TORCH),
+                  "empty_cache", needs=VISION),
     MemoryProgram("whole-program", "ResNet-50 training, 64 images of 224x224", ("compress", "l2"),
-                  "whole_program", needs=TORCH),
+                  "whole_program", needs=VISION),
     MemoryProgram("pair", "an allocation and its free, warm", ("preload", "run"),
                   "pair", "kernels.cu"),
     MemoryProgram("thrust", "transform, scan and reduce through temporary vectors",
@@ -47,10 +46,3 @@ PROGRAMS = (
     MemoryProgram("spill", "a pass over 2,200 MB", ("spill",), "short", "kernels.cu"),
 )
 # fmt: on
-
-
-def select_memory_programs(names: str) -> list[MemoryProgram]:
-    wanted, known = set(names.replace(",", " ").split()), [each.name for each in PROGRAMS]
-    if not wanted or not wanted <= {*known, "all"}:
-        raise ApexError(f"--only takes `all` or some of {', '.join(known)}, not '{names}'")
-    return [each for each in PROGRAMS if wanted & {each.name, "all"}]

@@ -36,9 +36,6 @@ def _account(process: dict[str, Any]) -> Iterator[str]:
 
 
 def memory_lines(result: MemoryResult) -> Iterator[str]:
-    if result.skipped:
-        yield f"{result.name}: skipped, as {result.skipped}"
-        return
     yield ""
     yield f"{result.name}: {result.about}"
     turns = result.turns.items()

@@ -3,20 +3,18 @@ has the GPU to itself: they start together, and none makes a context before its 
 
 import json
 import os
-import select
 import shutil
-import signal
 import subprocess
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from apex_gpu.bench.contenders import BASELINE, CONTENDERS, Contender
 from apex_gpu.bench.memory.catalog import OWN_CONTENDERS, MemoryProgram
-from apex_gpu.bench.worker_process import error_line
+from apex_gpu.bench.worker_process import WorkerProcess, error_line
 from apex_gpu.bench.workspace import Skipped, Workspace
 from apex_gpu.job.baseline import literal_path
 
@@ -77,69 +75,43 @@ def _compile(source: str, space: Workspace) -> Path:
     return program
 
 
-class _Player:
-    def __init__(
-        self, name: str, command: Sequence[str], contender: Contender, space: Workspace
-    ) -> None:
-        self._timeout = space.timeout
-        self._report = space.folder / f"{name}-{contender.name}.json"
-        self._errors = self._report.with_suffix(".errors")
-        with self._errors.open("wb") as errors:
-            self._process = subprocess.Popen(
-                contender.command(command, ["--report", literal_path(self._report)]),
-                env=contender.environment_from(space.environment),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-                start_new_session=True,
-            )
-
-    def wait_until_ready(self) -> None:
-        assert self._process.stdout
-        select.select([self._process.stdout], [], [], self._timeout)
-
-    def take_turn(self) -> Turn:
-        try:
-            output, _ = self._process.communicate(b"\n", self._timeout)
-        except subprocess.TimeoutExpired:
-            self.stop()
-            return Turn(error=f"it did not finish in {self._timeout:g} s")
-        figures = [Figure(**json.loads(line)) for line in output.splitlines() if line[:1] == b"{"]
-        turn = Turn({each.name: each for each in figures})
-        if self._process.returncode:
-            turn.error = error_line(self._errors.read_text(errors="replace"))
-        elif self._report.exists():
-            turn.process = next(iter(json.loads(self._report.read_text())["processes"]), None)
-        return turn
-
-    def stop(self) -> None:
-        if self._process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.communicate()
-
-
 def _command(
     program: MemoryProgram, space: Workspace, builds: dict[str, Future[Path]]
 ) -> list[str]:
     if program.cuda_source:
         return [str(builds[program.cuda_source].result()), program.argument]
-    if missing := space.missing_modules(program.needs):
-        raise Skipped(f"it needs {missing[0]}")
+    space.require_modules(program.needs)
     return [space.python, "-m", f"{__package__}.scripts", program.argument]
 
 
-def play(
+def run_contenders(
     name: str, command: Sequence[str], contenders: Sequence[Contender], space: Workspace
 ) -> dict[str, Turn]:
     with ExitStack() as stack:
-        players = {}
-        for contender in contenders:
-            players[contender.name] = _Player(name, command, contender, space)
-            stack.callback(players[contender.name].stop)
-        for player in players.values():
-            player.wait_until_ready()
-        return {name: player.take_turn() for name, player in players.items()}
+        workers = {}
+        for each in contenders:
+            log = space.folder / f"{name}-{each.name}.log"
+            line = each.command(command, ["--report", literal_path(log.with_suffix(".json"))])
+            workers[each.name] = WorkerProcess(line, each.environment_from(space.environment), log)
+            stack.callback(workers[each.name].kill)
+        for worker in workers.values():
+            worker.wait_for_output(space.timeout)
+        return {name: _take_turn(worker, space.timeout) for name, worker in workers.items()}
+
+
+def _take_turn(worker: WorkerProcess, timeout: float) -> Turn:
+    try:
+        output, _ = worker.process.communicate(b"\n", timeout)
+    except subprocess.TimeoutExpired:
+        worker.kill()
+        return Turn(error=f"it did not finish in {timeout:g} s")
+    figures = [Figure(**json.loads(line)) for line in output.splitlines() if line[:1] == b"{"]
+    turn, report = Turn({each.name: each for each in figures}), worker.log.with_suffix(".json")
+    if worker.process.returncode:
+        turn.error = error_line(worker.log.read_text(errors="replace"))
+    elif report.exists():
+        turn.process = next(iter(json.loads(report.read_text())["processes"]), None)
+    return turn
 
 
 def measure_memory(
@@ -154,7 +126,7 @@ def measure_memory(
             contenders = [known[name] for name in (BASELINE, *program.contenders)] + [*variants]
             try:
                 command = _command(program, space, builds)
-                result.turns = play(program.name, command, contenders, space)
+                result.turns = run_contenders(program.name, command, contenders, space)
             except Skipped as why:
                 result.skipped = str(why)
             yield result

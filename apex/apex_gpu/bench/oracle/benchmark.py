@@ -13,7 +13,7 @@ from apex_gpu._reader import lib
 from apex_gpu.bench.oracle.replay import DEVICE_BYTES, Score, replay
 from apex_gpu.bench.oracle.rivals import foresight, plain_cache
 from apex_gpu.bench.oracle.traces import HELD_OUT, TUNING, load_trace
-from apex_gpu.errors import ApexError
+from apex_gpu.bench.selection import select
 from apex_gpu.job.outputs import ReportFile
 from apex_gpu.services.oracle.costs import PRICE
 from apex_gpu.services.oracle.model import SuffixModel
@@ -131,11 +131,8 @@ def compare(trace: str) -> Comparison:
     )
 
 
-def report_comparisons(only: str | None, json_path: Path | None) -> Iterator[str]:
-    known = [*HELD_OUT, *TUNING]
-    names = known if only is None else only.split(",")
-    if unknown := [name for name in names if name not in known]:
-        raise ApexError(f"no trace is named {unknown[0]!r}; there are {', '.join(known)}")
+def report_comparisons(only: str, json_path: Path | None) -> Iterator[str]:
+    names = select(only, [*HELD_OUT, *TUNING], "trace", lambda name: [name])
     file = ReportFile(json_path) if json_path else None
     results = [compare(name) for name in names]
     if file:

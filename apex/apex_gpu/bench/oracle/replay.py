@@ -64,7 +64,7 @@ class CallLog:
 class Pool:
     """The shim's policy, alone on its device, with numbers for blocks."""
 
-    def __init__(self, device_bytes: int = DEVICE_BYTES) -> None:
+    def __init__(self) -> None:
         self.plan: Array = np.zeros((), PLAN)
         self._plan = ffi.from_buffer("struct apex_pool_plan *", self.plan)
         self._history = ffi.new("struct apex_pool_history *")
@@ -73,7 +73,7 @@ class Pool:
             ffi.new("struct apex_pool_block *"),
             ffi.new("struct apex_pool_wish *"),
         )
-        lib.apex_pool_init(self.state, self._history, self._plan, 0, device_bytes, TICKS_PER_SECOND)
+        lib.apex_pool_init(self.state, self._history, self._plan, 0, DEVICE_BYTES, TICKS_PER_SECOND)
 
     def beat(self, now: int, company: int = lib.APEX_COMPANY_NONE) -> None:
         self._plan.heartbeat, self._plan.company[0] = now, company

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pynvml
 
+from apex_gpu.bench.catalog import VISION, WORKER
 from apex_gpu.bench.workspace import Skipped, Workspace
-from apex_gpu.errors import ApexError
 from apex_gpu.services.scheduler.access.tools import find_tool
 
 HERE = Path(__file__).parent
@@ -41,26 +41,18 @@ PROGRAMS = (
 # fmt: on
 
 
-def select_programs(names: str | None) -> list[SchedulerProgram]:
-    known = {each.name: each for each in PROGRAMS}
-    wanted = dict.fromkeys(map(str.strip, names.split(","))) if names else known
-    if unknown := [name for name in wanted if name not in known]:
-        raise ApexError(f"no program is called '{unknown[0]}': choose from {', '.join(known)}")
-    return [known[name] for name in wanted]
-
-
-def command_for(program: SchedulerProgram, space: Workspace, simulated: bool) -> list[str]:
+def command_for(program: SchedulerProgram, space: Workspace) -> list[str]:
     """Raises Skipped."""
+    space.require_gpu()
+    simulated = space.simulated
     if not program.builder:
         arguments = program.simulated_arguments if simulated else program.arguments
         module = HERE / "kernels.ptx" if simulated else _machine_code(space)
-        return [str(space.compiled(HERE / "streams.c")), str(module), *arguments.split()]
+        return [str(space.compile(HERE / "streams.c")), str(module), *arguments.split()]
     if simulated:
         raise Skipped("PyTorch needs a real GPU")
-    if missing := space.missing_modules(["torch", "torchvision"]):
-        raise Skipped(f"it needs {missing[0]}")
-    worker = [space.python, "-m", "apex_gpu.bench.programs.worker"]
-    return [*worker, program.builder, json.dumps({"peer": "graph"})]
+    space.require_modules(VISION)
+    return [space.python, "-m", WORKER, program.builder, json.dumps({"peer": "graph"})]
 
 
 def _machine_code(space: Workspace) -> Path:

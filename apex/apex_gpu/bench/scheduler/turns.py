@@ -1,14 +1,15 @@
 """One program alone, under `apex run`, and with `reorder`, in turns."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 
 from apex_gpu.analysis.names import short_name
-from apex_gpu.bench.contenders import BASELINE, CONTENDERS, rotated
+from apex_gpu.bench.contenders import BASELINE, CONTENDERS
 from apex_gpu.bench.results import Measurement, ProgramResult
-from apex_gpu.bench.scheduler.programs import SchedulerProgram
-from apex_gpu.bench.worker_group import Team, dismiss, killed_afterwards, wait_until_ready
-from apex_gpu.bench.workspace import Workspace
+from apex_gpu.bench.scheduler.programs import SchedulerProgram, command_for
+from apex_gpu.bench.worker_group import WorkerGroup, ask_together, running, timed_turns
+from apex_gpu.bench.workspace import Skipped, Workspace
 from apex_gpu.support.text import clipped, duration
 
 IN_ORDER, REORDERED = "run", "reorder"
@@ -20,71 +21,59 @@ SHOWN_BARRIERS, NAME_WIDTH = 8, 60
 
 
 def measure_scheduling(
-    program: SchedulerProgram,
-    command: Sequence[str],
-    space: Workspace,
-    rounds: int,
-    seconds: float,
-    patience: float,
+    program: SchedulerProgram, space: Workspace, rounds: int, seconds: float, warm_up: float
 ) -> ProgramResult:
     result = ProgramResult(program.name, "scheduler", program.about)
-    with killed_afterwards() as teams:
-        for name in (BASELINE, IN_ORDER, REORDERED):
-            teams.append(Team(CONTENDERS[name], space, program.name))
-            teams[-1].start(command)
-            result.contenders[name] = teams[-1].measurement
-        wait_until_ready(teams)
-        for team in teams:
-            team.send("run", steps=FIRST_STEPS)
-        for team in teams:
-            team.receive()
-        steps = result.steps_per_turn = _steps_lasting(teams[0], seconds)
-        for team in teams[1:]:
-            team.expect_turns_of(seconds)
-            if (waited := _warm_up(team, steps, patience)) > 2 * WARM_UP_SECONDS:
-                result.notes.append(f"{team.contender.name} warmed up for {duration(waited)}")
-        before = {team: team.shim_counters() for team in teams}
-        for round_number in range(rounds):
-            for team in rotated(teams, round_number):
-                _take_turn(team, steps)
-        for team in teams:
-            team.measurement.counters = dict(team.shim_counters() - before[team])
-        dismiss(teams)
+    try:
+        command = command_for(program, space)
+    except Skipped as why:
+        return replace(result, skipped=str(why))
+    names = BASELINE, IN_ORDER, REORDERED
+    groups = [WorkerGroup(CONTENDERS[name], space, program.name, command) for name in names]
+    result.contenders = {group.name: group.measurement for group in groups}
+    with running(groups):
+        ask_together(groups, "run", steps=FIRST_STEPS)
+        steps = result.steps_per_turn = _steps_lasting(groups[0], seconds)
+        for group in groups[1:]:
+            group.expect_turns_of(seconds)
+            if (waited := _warm_up(group, steps, warm_up)) > 2 * WARM_UP_SECONDS:
+                result.notes.append(f"{group.name} warmed up for {duration(waited)}")
+        for group in timed_turns(groups, rounds):
+            _take_turn(group, steps)
+    for group in groups:
+        group.measurement.counters = dict(group.counted)
     return result
 
 
-def _steps_lasting(team: Team, seconds: float) -> int:
+def _steps_lasting(group: WorkerGroup, seconds: float) -> int:
     steps = FIRST_STEPS
-    while replies := team.ask("run", steps=steps):
+    while replies := group.ask("run", steps=steps):
         if replies[0]["seconds"] > seconds / 4:
             return 2 * max(1, round(steps * seconds / replies[0]["seconds"] / 2))
         steps *= 4
     return steps
 
 
-def _warm_up(team: Team, steps: int, patience: float) -> float:
+def _warm_up(group: WorkerGroup, steps: int, longest: float) -> float:
     """Until the analysis is done, and a little longer."""
     start = unsettled = time.monotonic()
-    while time.monotonic() < min(unsettled + WARM_UP_SECONDS, start + patience):
-        if not team.ask("run", steps=steps):
+    while time.monotonic() < min(unsettled + WARM_UP_SECONDS, start + longest):
+        if not group.ask("run", steps=steps):
             break
-        if any(state.features["reorder"].reason in UNSETTLED for state in team.shim_states()):
+        if any(state.features["reorder"].reason in UNSETTLED for state in group.shim_states()):
             unsettled = time.monotonic()
     return time.monotonic() - start
 
 
-def _take_turn(team: Team, steps: int) -> None:
-    measurement = team.measurement
-    measurement.step_seconds += [each["seconds"] / steps for each in team.ask("run", steps=steps)]
-    for reply in team.ask("digest", weights=False):
+def _take_turn(group: WorkerGroup, steps: int) -> None:
+    measurement = group.measurement
+    measurement.step_seconds += [each["seconds"] / steps for each in group.ask("run", steps=steps)]
+    for reply in group.ask("digest", weights=False):
         measurement.digest = (measurement.digest or "") + reply["digest"]
         measurement.finite &= reply["finite"]
 
 
 def scheduling_lines(result: ProgramResult) -> Iterator[str]:
-    if result.skipped:
-        yield f"{result.name}: skipped, as {result.skipped}"
-        return
     yield f"{result.name}: {result.about}"
     for name, each in result.contenders.items():
         if not result.finished(name):

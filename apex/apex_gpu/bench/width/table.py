@@ -4,17 +4,18 @@ import re
 from collections.abc import Iterator
 from statistics import median
 
+from apex_gpu.bench.selection import select
 from apex_gpu.bench.width.cases import CASES, Case
 from apex_gpu.bench.width.sandbox import Cost, empty_sandbox
 from apex_gpu.errors import ApexError
-from apex_gpu.support.text import duration, printable, size
+from apex_gpu.support.text import duration, size
 
 GROWTH = 10
 LEAD, FIGURES = "{:<22}{:<19}", "{:>9}{:>9}{:>10}"
 
 
-def measurements(only: str | None, rounds: int) -> Iterator[str]:
-    cases = _select(only)
+def measurements(only: str, rounds: int) -> Iterator[str]:
+    cases = select(only, CASES, "command", lambda case: re.findall(r"\w+", case.command)[:1])
     yield f"Simulated GPUs and made-up processes; medians of {rounds}, after one run to warm up."
     heading = FIGURES.format("wall", "CPU", "memory")
     yield f"{LEAD.format('', 'small input')}{heading}   x{GROWTH}{heading}"
@@ -24,7 +25,7 @@ def measurements(only: str | None, rounds: int) -> Iterator[str]:
         try:
             yield line + "      ".join(_figures(measure(case, each, rounds)) for each in counts)
         except ApexError as error:
-            yield printable(f"{line}did not run: {error.message}")
+            yield f"{line}did not run: {error.message}"
 
 
 def measure(case: Case, count: int, rounds: int) -> Cost:
@@ -37,15 +38,3 @@ def measure(case: Case, count: int, rounds: int) -> Cost:
 def _figures(cost: Cost) -> str:
     times = map(duration, (cost.wall_seconds, cost.cpu_seconds))
     return FIGURES.format(*times, size(cost.peak_bytes))
-
-
-def _name(case: Case) -> str:
-    return str(re.findall(r"\w+", case.command)[0])
-
-
-def _select(only: str | None) -> list[Case]:
-    known = dict.fromkeys(map(_name, CASES))
-    wanted = known.keys() if only is None else {each.strip() for each in only.split(",")}
-    if unknown := wanted - known.keys():
-        raise ApexError(f"no command is named {min(unknown)!r}; there are {', '.join(known)}")
-    return [case for case in CASES if _name(case) in wanted]

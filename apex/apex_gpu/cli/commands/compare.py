@@ -1,8 +1,9 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
-from apex_gpu.cli.options import cmd_argument, disable_option, enable_option, files
+from apex_gpu.cli.options import cmd_argument, feature_options, path_option
 
 FEWEST_ROUNDS = 2
 
@@ -24,13 +25,8 @@ FEWEST_ROUNDS = 2
     help="Plain runs first, not counted.",
 )
 @click.option("--match", metavar="REGEX", multiple=True, help="Compare only this, in both logs.")
-@click.option(
-    "--match-file",
-    type=Path,
-    metavar="PATH",
-    shell_complete=files,
-    multiple=True,
-    help="Compare a file CMD writes.",
+@path_option(
+    "--match-file", type=Path, metavar="PATH", multiple=True, help="Compare a file CMD writes."
 )
 @click.option(
     "--steps",
@@ -38,8 +34,7 @@ FEWEST_ROUNDS = 2
     metavar="N",
     help="Stop each run after N steady steps, and compare those.",
 )
-@disable_option
-@enable_option
+@feature_options
 @click.option("--simulate", is_flag=True, help="Use the simulated GPU on both sides.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @cmd_argument
@@ -49,11 +44,9 @@ def command(
     match: tuple[str, ...],
     match_file: tuple[Path, ...],
     steps: int | None,
-    disable: tuple[str, ...],
-    enable: tuple[str, ...],
-    simulate: bool,
     as_json: bool,
     cmd: tuple[str, ...],
+    **settings: Any,
 ) -> None:
     """Run a command several times, with and without APEX.
 
@@ -64,21 +57,21 @@ def command(
     from dataclasses import asdict
     from tempfile import TemporaryDirectory
 
-    from apex_gpu.errors import say
+    from apex_gpu.errors import say, show
     from apex_gpu.job.baseline import interrupt_on_termination
     from apex_gpu.job.compare.result import summarise
     from apex_gpu.job.compare.rounds import run_rounds
     from apex_gpu.job.compare.runner import Runner, checked_job
     from apex_gpu.job.compare.selection import Selector
     from apex_gpu.job.compare.table import comparison_lines
-    from apex_gpu.support.text import printable
+    from apex_gpu.job.environment import JobSettings
 
     if not cmd:
         raise click.UsageError("no command to run; for example: apex compare -- python train.py")
     if steps and match_file:
         raise click.UsageError("--steps stops the job before it has written --match-file")
     selector = Selector(match, match_file)
-    job = checked_job(cmd, enable, disable, steps, simulate)
+    job = checked_job(cmd, JobSettings(**settings), steps)
     stopping = f", stopping it after {steps} steps" if steps else ""
     say(f"this runs your command {warm_up + 2 * rounds} times{stopping}; its side effects repeat")
 
@@ -100,7 +93,7 @@ def command(
     if as_json:
         click.echo(json.dumps(asdict(comparison), indent=2))
     else:
-        click.echo("\n".join(map(printable, comparison_lines(comparison))))
+        show(comparison_lines(comparison))
     if ending:
         raise ending
     click.get_current_context().exit(int(comparison.output.kind == "differs"))

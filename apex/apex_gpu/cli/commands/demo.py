@@ -12,12 +12,11 @@ def command(simulate: bool) -> None:
 
     Where there is no GPU it runs on the simulator, and says so.
     """
-    from apex_gpu.errors import ApexError
+    from apex_gpu.errors import ApexError, show
     from apex_gpu.job.baseline import check_baseline_is_plain
     from apex_gpu.job.demo.runner import NoGpu, run_demo
     from apex_gpu.job.demo.summary import demo_lines
     from apex_gpu.job.environment import with_simulator
-    from apex_gpu.support.text import printable
 
     check_baseline_is_plain(os.environ)
     click.echo(f"Running {ROUNDS * STEPS:,} steps of tiny kernels, without APEX and then under it.")
@@ -27,8 +26,7 @@ def command(simulate: bool) -> None:
         click.echo(f"No GPU: {error}. Using the simulator.")
         demo = run_demo(STEPS, with_simulator(os.environ), ROUNDS)
 
-    for line in demo_lines(demo, cores=len(os.sched_getaffinity(0))):
-        click.echo(printable(line))
+    show(demo_lines(demo, cores=len(os.sched_getaffinity(0))))
     launches = demo.plain["launches"]
     if not demo.results_match:
         raise ApexError("the results differ; please report this with the output of `apex doctor`")

@@ -4,14 +4,7 @@ from typing import Any
 
 import click
 
-from apex_gpu.cli.options import (
-    cmd_argument,
-    disable_option,
-    enable_option,
-    files,
-    observe_option,
-    simulate_option,
-)
+from apex_gpu.cli.options import cmd_argument, job_options, path_option
 
 
 @click.group(invoke_without_command=True)
@@ -23,11 +16,10 @@ def command(context: click.Context) -> None:
 
 
 @command.command()
-@click.option(
+@path_option(
     "--python",
     default=sys.executable,
     metavar="PATH",
-    shell_complete=files,
     help="The Python that has ipykernel, if not APEX's own.",
 )
 @click.option("--name", default="apex", show_default=True, help="The kernel's id.")
@@ -38,10 +30,7 @@ def command(context: click.Context) -> None:
     metavar="DIR",
     help="Install into this environment, not for your user.",
 )
-@observe_option
-@disable_option
-@enable_option
-@simulate_option
+@job_options
 def install(
     python: str, name: str, display_name: str | None, prefix: Path | None, **settings: Any
 ) -> None:
@@ -49,25 +38,24 @@ def install(
 
     In a cell, `import apex_gpu; apex_gpu.summary()` shows the figures so far.
     """
+    from apex_gpu.job.environment import JobSettings
     from apex_gpu.job.notebook import kernel
     from apex_gpu.support.text import printable
 
     display_name = display_name or f"Python ({'APEX' if name == 'apex' else f'APEX, {name}'})"
-    folder = kernel.install(python, name, display_name, prefix, kernel.Settings(**settings))
+    folder = kernel.install(python, name, display_name, prefix, JobSettings(**settings))
     click.echo(printable(f'Installed {folder}. In Jupyter, choose the kernel "{display_name}".'))
 
 
 # Installed kernels hold this command line, so every later release must accept it.
 @command.command(context_settings={"allow_interspersed_args": False})
-@observe_option
-@disable_option
-@enable_option
-@simulate_option
+@job_options
 @cmd_argument
 def start(cmd: tuple[str, ...], **settings: Any) -> None:
     """Become CMD, with the shim preloaded. Jupyter runs this."""
+    from apex_gpu.job.environment import JobSettings
     from apex_gpu.job.notebook import kernel
 
     if not cmd:
         raise click.UsageError("no kernel to start; you may want `apex kernel install`")
-    kernel.start(cmd, kernel.Settings(**settings))
+    kernel.start(cmd, JobSettings(**settings))

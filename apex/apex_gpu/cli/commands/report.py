@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from apex_gpu.errors import ApexError, say
+from apex_gpu.errors import ApexError, say, show
 from apex_gpu.support.option_types import Seconds
 
 TOP_KERNELS = 15
@@ -51,7 +51,7 @@ def command(
     Several recordings, such as each node's, are merged into one report.
     """
     from apex_gpu.analysis.recording.reader import find_recordings, merged_snapshot
-    from apex_gpu.support.text import counted, printable
+    from apex_gpu.support.text import counted
     from apex_gpu.views.perfetto import Timeline
     from apex_gpu.views.report import report_json
     from apex_gpu.views.schedule import busiest_dag_drawing
@@ -77,7 +77,6 @@ def command(
     if as_json:
         click.echo(report_json(snapshot, exit_status=status), nl=False)
         return
-    for line in summary_lines(snapshot, failed=status != 0, top_kernels=TOP_KERNELS):
-        click.echo(printable(line))
+    show(summary_lines(snapshot, failed=status != 0, top_kernels=TOP_KERNELS))
     if not snapshot.processes:
         click.echo("no CUDA process was recorded")

@@ -1,27 +1,17 @@
+from typing import Any
+
 import click
 
-from apex_gpu.cli.options import (
-    cmd_argument,
-    disable_option,
-    enable_option,
-    files,
-    observe_option,
-    simulate_option,
-)
+from apex_gpu.cli.options import cmd_argument, job_options, path_option
 from apex_gpu.services.governor.options import BUDGET, GovernorOptions
 from apex_gpu.views.metrics import DEFAULT_HOST
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--report", metavar="FILE", shell_complete=files, help="Write the results as JSON.")
-@click.option(
-    "--record", metavar="DIR", shell_complete=files, help="Keep a recording, for `apex report`."
-)
+@path_option("--report", help="Write the results as JSON.")
+@path_option("--record", metavar="DIR", help="Keep a recording, for `apex report`.")
 @click.option("--quiet", "-q", is_flag=True, help="Print no summary.")
-@observe_option
-@disable_option
-@enable_option
-@simulate_option
+@job_options
 @click.option(
     "--metrics-port", type=click.IntRange(0, 65535), metavar="N", help="Serve Prometheus metrics."
 )
@@ -33,15 +23,12 @@ def command(
     report: str | None,
     record: str | None,
     quiet: bool,
-    observe: bool,
-    disable: tuple[str, ...],
-    enable: tuple[str, ...],
-    simulate: bool,
     metrics_port: int | None,
     metrics_host: str | None,
     govern: float | None,
     dry_run: bool,
     cmd: tuple[str, ...],
+    **chosen: Any,
 ) -> None:
     """Run a command under APEX.
 
@@ -54,29 +41,26 @@ def command(
     """
     from apex_gpu.errors import ApexError, say
     from apex_gpu.job.descriptors import release_inherited, reserve_standard_streams
-    from apex_gpu.job.environment import job_environment, with_simulator
-    from apex_gpu.job.features import choose_features
+    from apex_gpu.job.environment import JobSettings
     from apex_gpu.job.outputs import ReportFile, create_recording, expand_path
     from apex_gpu.job.program import check_command
-    from apex_gpu.job.startup import original_environment
     from apex_gpu.job.supervisor import Job, end_like_job
     from apex_gpu.ring.folder import Run
 
+    settings = JobSettings(**chosen)
     if not cmd:
         raise click.UsageError("no command to run; for example: apex run -- python train.py")
     if metrics_host is not None and metrics_port is None:
         raise click.UsageError("--metrics-host needs --metrics-port")
     if dry_run and govern is None:
         raise click.UsageError("--dry-run needs --govern")
-    if observe and govern is not None and not dry_run:
+    if settings.observe and govern is not None and not dry_run:
         raise click.UsageError("--observe changes nothing, so --govern needs --dry-run with it")
     governing = None if govern is None else GovernorOptions.read(govern, dry_run)
     metrics = None if metrics_port is None else (metrics_host or DEFAULT_HOST, metrics_port)
     reserve_standard_streams()
-    base, run = original_environment(), Run()
-    env = job_environment(base, run.id, choose_features(base, enable, disable), observe)
-    if simulate:
-        env = with_simulator(env)
+    run = Run()
+    env = settings.environment(run.id)
     check_command(cmd[0], env)
     report_file = None if report is None else ReportFile(expand_path(report, env, run.id))
     recording = (
@@ -100,7 +84,9 @@ def command(
         # Only now, so that the job does not wait for the import.
         from apex_gpu.job.control_plane import ControlPlane, RunOptions
 
-        options = RunOptions(run, simulate, quiet, report_file, recording, metrics, governing)
+        options = RunOptions(
+            run, settings.simulate, quiet, report_file, recording, metrics, governing
+        )
         control_plane = ControlPlane(options, job)
     except OSError as error:
         say(f"cannot start the control plane ({error.strerror}): the job runs unwatched")

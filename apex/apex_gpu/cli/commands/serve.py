@@ -1,12 +1,13 @@
 import click
 
+from apex_gpu.cli.options import all_users_option
 from apex_gpu.views.metrics import DEFAULT_HOST, DEFAULT_PORT
 
 
 @click.command(context_settings={"show_default": True})
 @click.option("--host", default=DEFAULT_HOST, help="Where to listen; 0.0.0.0 is everywhere.")
 @click.option("--port", default=DEFAULT_PORT, type=click.IntRange(0, 65535), help="0 picks one.")
-@click.option("--all-users", is_flag=True, help="Include other users' processes (needs root).")
+@all_users_option
 def command(host: str, port: int, all_users: bool) -> None:
     """Serve Prometheus metrics for this machine, at /metrics.
 

@@ -1,16 +1,18 @@
 import click
 
+from apex_gpu.cli.options import all_users_option
+
 
 @click.command()
-@click.option("--all-users", is_flag=True, help="Include other users' processes (needs root).")
+@all_users_option
 @click.option("--json", "as_json", is_flag=True, help="Print the JSON report instead.")
 def command(all_users: bool, as_json: bool) -> None:
     """Show what each process under APEX is doing now.
 
     It reads shared memory alone, so it works when a job or the driver hangs.
     """
+    from apex_gpu.errors import show
     from apex_gpu.services.monitor import Monitor
-    from apex_gpu.support.text import printable
     from apex_gpu.views.report import report_json
     from apex_gpu.views.status import status_lines
 
@@ -19,7 +21,6 @@ def command(all_users: bool, as_json: bool) -> None:
     if as_json:
         click.echo(report_json(snapshot), nl=False)
         return
-    for line in status_lines(snapshot):
-        click.echo(printable(line))
+    show(status_lines(snapshot))
     if not snapshot.processes and not snapshot.unwatched:
         click.echo("No CUDA process is running under APEX. Start one with: apex run -- CMD")

@@ -8,6 +8,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from apex_gpu.errors import say
 from apex_gpu.job.compare.result import Round
 from apex_gpu.job.compare.runner import Runner, RunResult
+from apex_gpu.support.turns import in_turns
 
 
 def run_rounds(runner: Runner, rounds: int, warm_ups: int) -> Iterator[Round]:
@@ -32,8 +33,8 @@ def run_rounds(runner: Runner, rounds: int, warm_ups: int) -> Iterator[Round]:
 
         for _ in range(warm_ups):
             run("warm-up", under_apex=False)
-        for number in range(rounds):
-            # Each side goes first in every other round.
-            order = (True, False) if number % 2 else (False, True)
-            done = {side: run("APEX" if side else "plain", side) for side in order}
-            yield done[False], done[True]
+        done = {}
+        for under_apex in in_turns((False, True), range(rounds)):
+            done[under_apex] = run("APEX" if under_apex else "plain", under_apex)
+            if len(done) == 2:
+                yield done.pop(False), done.pop(True)

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -17,8 +17,7 @@ from apex_gpu.job.baseline import apex_run, check_baseline_is_plain, literal_pat
 from apex_gpu.job.compare.job_run import JobRun
 from apex_gpu.job.compare.selection import BLOCK, STDERR, Selection, Selector
 from apex_gpu.job.compare.step_watch import StepWatch
-from apex_gpu.job.environment import job_environment, with_simulator
-from apex_gpu.job.features import choose_features
+from apex_gpu.job.environment import JobSettings, with_simulator
 from apex_gpu.job.program import check_command
 from apex_gpu.job.startup import dispositions_for_apex, original_environment
 from apex_gpu.support.text import clipped
@@ -47,22 +46,15 @@ class Job:
     simulate: bool
 
 
-def checked_job(
-    command: Sequence[str],
-    enable: Sequence[str],
-    disable: Sequence[str],
-    steps: int | None,
-    simulate: bool,
-) -> Job:
+def checked_job(command: Sequence[str], settings: JobSettings, steps: int | None) -> Job:
     """Refuses now what `apex run` would refuse only after the first plain runs."""
-    env = with_simulator(original_environment()) if simulate else original_environment()
+    env = with_simulator(original_environment()) if settings.simulate else original_environment()
     check_baseline_is_plain(env)
-    job_environment(env, "0", choose_features(env, enable, disable), observe=False)
+    settings.environment()
     check_command(command[0], env)
-    options = [f"--enable={names}" for names in enable] + [
-        f"--disable={names}" for names in disable
-    ]
-    return Job(command, env, options, steps, simulate)
+    # Both sides get the simulator from `env`.
+    options = replace(settings, simulate=False).as_options()
+    return Job(command, env, options, steps, settings.simulate)
 
 
 class Runner:

@@ -1,6 +1,5 @@
 """What users can ask of the governor. Commands import this, so it stays light."""
 
-import math
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -9,23 +8,10 @@ import click
 
 from apex_gpu.errors import ApexError
 from apex_gpu.services.governor.windows import WINDOW_SECONDS
-from apex_gpu.support.option_types import Seconds
+from apex_gpu.support.option_types import Percent, Seconds
 
 KNOBS = ("auto", "clock", "power")
 LONGEST_STEP_SECONDS, LEAST_WATCHDOG_SECONDS = 0.5, 5.0
-
-
-class Percent(click.FloatRange):
-    """`5` or `5%`."""
-
-    name = "percent"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        number: Any = str(value).removesuffix("%")
-        percent = super().convert(number, param, ctx)
-        if math.isnan(percent):
-            self.fail(f"{value} is not a percentage.", param, ctx)
-        return percent
 
 
 # A lower budget could not be measured, and 0.05 is far likelier to mean 5%.

@@ -14,8 +14,7 @@ PAUSE_SECONDS_PER_EVENT = 20e-6
 
 
 class SuffixModel:
-    def __init__(self, price: float = PRICE, allocates_ahead: bool = True) -> None:
-        self._price, self._allocates_ahead = price, allocates_ahead
+    def __init__(self) -> None:
         self._window = Window()
         self._next_training = -np.inf
         self._has_news = False
@@ -35,7 +34,5 @@ class SuffixModel:
         if np.count_nonzero(window.bytes < 0) < LEAST_FREES:
             return None
         self._next_training = now + PAUSE_SECONDS_PER_EVENT * len(window)
-        keep, is_served = learn_keep_rules(window, self._price)
-        if not self._allocates_ahead:
-            return make_plan(keep, {})
-        return make_plan(keep, learn_ahead_rules(window, is_served, self._price))
+        keep, is_served = learn_keep_rules(window, PRICE)
+        return make_plan(keep, learn_ahead_rules(window, is_served, PRICE))
