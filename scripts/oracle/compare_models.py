@@ -104,7 +104,7 @@ class Transformer:
         return np.asarray(torch.cat(scores).argmax(-1))
 
 
-def judge(calls: Array, learner: Learner) -> tuple[float, float]:
+def evaluate(calls: Array, learner: Learner) -> tuple[float, float]:
     """The share of foresight's gain that it gets, and its CPU seconds for each of the trace's."""
     calls = calls[calls["bytes"] != 0]
     whole = window_of(calls, len(calls))
@@ -130,7 +130,7 @@ def main() -> None:
             counting(range(CONTEXTS)),
             copy.deepcopy(trained).choose,
         )
-        results[name] = np.array([judge(load_trace(name), learner) for learner in learners])
+        results[name] = np.array([evaluate(load_trace(name), learner) for learner in learners])
     results["mean"] = np.mean(list(results.values()), axis=0)
     rows = [[name, *(f"{a:.1%} / {b:.1%}" for a, b in each)] for name, each in results.items()]
     print("Share of foresight's gain / share of one core:")

@@ -4,13 +4,14 @@ python scripts/oracle/extract_traces.py UNPACKED_ARCHIVE/traces
 """
 
 import json
+import lzma
 import sys
 from pathlib import Path
 
 import numpy as np
 
 from apex_gpu.analysis.recording.reader import find_recordings
-from apex_gpu.bench.oracle.traces import MICROSECOND, save_trace
+from apex_gpu.bench.oracle.traces import MICROSECOND, trace_path
 from apex_gpu.model.events import Update
 from apex_gpu.ring.layout import FAILED, Kind
 from apex_gpu.services.oracle.calls import as_calls, is_named
@@ -20,6 +21,16 @@ from apex_gpu.services.oracle.plan import Array
 # A recorded free includes the driver's own work. Taking off more than its usual time keeps the
 # waits, in which the oracle may allocate for nothing, on the short side.
 FREE_MARGIN = 1.5
+
+
+def save_trace(name: str, calls: Array) -> None:
+    times = np.round(calls["time"] / MICROSECOND)
+    table = [
+        calls["bytes"],
+        np.diff(times, prepend=times[0]),
+        np.round(calls["wait"] / MICROSECOND),
+    ]
+    trace_path(name).write_bytes(lzma.compress(np.array(table, "<i8").tobytes()))
 
 
 def extract(folder: Path, start: float, end: float) -> Array:

@@ -1,8 +1,8 @@
 import pytest
 
 from apex_gpu.analysis.recording.reader import find_recordings, merged_snapshot
+from apex_gpu.bench.sandbox import empty_sandbox
 from apex_gpu.bench.width import cases
-from apex_gpu.bench.width.sandbox import empty_sandbox
 from apex_gpu.bench.width.table import measurements
 
 # These have no input to prepare, and tests of their own.

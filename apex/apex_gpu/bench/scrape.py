@@ -2,25 +2,21 @@
 
 import gzip
 import http.client
-import os
 import random
 import re
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from statistics import median
-from urllib.parse import urlsplit
 
 import psutil
 
 from apex_gpu.bench.control_plane import APEX, NAMES, STEP_LAUNCHES, STEPS_A_BATCH, training_batches
+from apex_gpu.bench.sandbox import empty_sandbox
 from apex_gpu.bench.synthetic import SyntheticProcess
 from apex_gpu.errors import ApexError
-from apex_gpu.job.environment import with_simulator
-from apex_gpu.ring.folder import own_folder
 from apex_gpu.support.text import duration, size
 from apex_gpu.views.metrics import PUBLISH_SECONDS
 
@@ -28,7 +24,13 @@ PROCESSES, GPUS, SCRAPES = 64, 8, 25
 WARM_UP_ROUNDS = 3
 
 
-def _scrape(address: str) -> tuple[float, bytes]:
+def announced_address(greeting: str) -> str:
+    if not (found := re.search(r"http://([^/]+)", greeting)):
+        raise ApexError(f"apex serve did not start: {greeting}")
+    return found[1]
+
+
+def scrape(address: str) -> tuple[float, bytes]:
     """From connecting to the last byte, compressed as Prometheus asks for it."""
     start = time.perf_counter()
     with closing(http.client.HTTPConnection(address, timeout=60)) as connection:
@@ -38,9 +40,7 @@ def _scrape(address: str) -> tuple[float, bytes]:
 
 
 def _measure(folder: Path, server: psutil.Popen, count: int, scrapes: int) -> Iterator[str]:
-    greeting = server.stderr.readline()
-    if not (url := re.search(r"http://\S+", greeting)):
-        raise ApexError(f"apex serve did not start: {greeting}")
+    address = announced_address(server.stderr.readline())
     processes = [
         SyntheticProcess(folder, NAMES, job=b"benchmark", rank=rank, world_size=count)
         for rank in range(count)
@@ -54,7 +54,7 @@ def _measure(folder: Path, server: psutil.Popen, count: int, scrapes: int) -> It
         # Long enough that no scrape is answered from the last one's text, and at any moment of
         # the server's cycle, so that some scrapes compete with its analysis.
         time.sleep(PUBLISH_SECONDS * random.uniform(1.5, 2.5))
-        return _scrape(urlsplit(url[0]).netloc)
+        return scrape(address)
 
     for _ in range(WARM_UP_ROUNDS):
         next_round()
@@ -76,13 +76,10 @@ def _measure(folder: Path, server: psutil.Popen, count: int, scrapes: int) -> It
 def measurements(processes: int = PROCESSES, scrapes: int = SCRAPES) -> Iterator[str]:
     """One line for each result, as it comes."""
     yield f"apex serve, on made-up records and {GPUS} simulated GPUs:"
-    with tempfile.TemporaryDirectory() as root:
-        folder = Path(root, own_folder().name)
-        folder.mkdir(mode=0o700)
-        env = with_simulator({**os.environ, "APEX_DIR": root, "APEX_SIM_DEVICES": str(GPUS)})
-        command = [*APEX, "serve", "--port", "0"]
+    with empty_sandbox() as sandbox:
+        env, command = sandbox.env | {"APEX_SIM_DEVICES": str(GPUS)}, [*APEX, "serve", "--port=0"]
         with psutil.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as server:
             try:
-                yield from _measure(folder, server, processes, scrapes)
+                yield from _measure(sandbox.folder, server, processes, scrapes)
             finally:
                 server.terminate()

@@ -190,8 +190,8 @@ class Process:
     @property
     def is_idle(self) -> bool:
         """Whether its steps, time use and verdict describe the past."""
-        patience = max(IDLE_SECONDS, IDLE_STEPS * self.steps.seconds if self.steps else 0)
-        return (self.seconds_since_last_call or 0) > patience
+        limit = max(IDLE_SECONDS, IDLE_STEPS * self.steps.seconds if self.steps else 0)
+        return (self.seconds_since_last_call or 0) > limit
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,14 @@
 """Each command, with the ways in which its input can grow."""
 
-import http.client
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
-from apex_gpu.bench.width.sandbox import Cost, Sandbox
-from apex_gpu.errors import ApexError
+from apex_gpu.bench.sandbox import Cost, Sandbox
+from apex_gpu.bench.scrape import announced_address, scrape
 from apex_gpu.own_python import module_command
 
 # Makes an input of the given size, and returns what times one run on it.
@@ -95,13 +92,8 @@ def dashboard(sandbox: Sandbox, count: int) -> Callable[[], Cost]:
 
 def first_scrape(sandbox: Sandbox, count: int) -> Callable[[], Cost]:
     def scrape_all(messages: Iterator[str]) -> None:
-        if not (address := re.search(r"http://([^/]+)", greeting := next(messages, ""))):
-            raise ApexError(greeting)
-        while True:
-            with closing(http.client.HTTPConnection(address[1], timeout=60)) as connection:
-                connection.request("GET", "/metrics")
-                if connection.getresponse().read().count(b"\napex_process_info") == count:
-                    return
+        address = announced_address(next(messages, ""))
+        while scrape(address)[1].count(b"\napex_process_info") != count:
             time.sleep(SCRAPE_PAUSE)
 
     sandbox.add_processes(count)

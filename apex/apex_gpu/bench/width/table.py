@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from statistics import median
 
+from apex_gpu.bench.sandbox import Cost, empty_sandbox
 from apex_gpu.bench.selection import select
 from apex_gpu.bench.width.cases import CASES, Case
-from apex_gpu.bench.width.sandbox import Cost, empty_sandbox
 from apex_gpu.errors import ApexError
 from apex_gpu.support.text import duration, size
 

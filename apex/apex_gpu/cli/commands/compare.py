@@ -61,7 +61,7 @@ def command(
     from apex_gpu.job.baseline import interrupt_on_termination
     from apex_gpu.job.compare.result import summarise
     from apex_gpu.job.compare.rounds import run_rounds
-    from apex_gpu.job.compare.runner import Runner, checked_job
+    from apex_gpu.job.compare.runner import Runner
     from apex_gpu.job.compare.selection import Selector
     from apex_gpu.job.compare.table import comparison_lines
     from apex_gpu.job.environment import JobSettings
@@ -71,16 +71,15 @@ def command(
     if steps and match_file:
         raise click.UsageError("--steps stops the job before it has written --match-file")
     selector = Selector(match, match_file)
-    job = checked_job(cmd, JobSettings(**settings), steps)
+    runner = Runner(cmd, JobSettings(**settings), steps, selector)
     stopping = f", stopping it after {steps} steps" if steps else ""
     say(f"this runs your command {warm_up + 2 * rounds} times{stopping}; its side effects repeat")
 
     interrupt_on_termination()
     finished, ending = [], None
     with TemporaryDirectory(prefix="apex-compare-") as scratch:
-        runner = Runner(job, selector, Path(scratch))
         try:
-            for pair in run_rounds(runner, rounds, warm_up):
+            for pair in run_rounds(runner, rounds, warm_up, scratch):
                 finished.append(pair)
         except (KeyboardInterrupt, click.ClickException) as error:
             # The finished rounds may have taken hours.

@@ -11,7 +11,7 @@ from apex_gpu.job.compare.runner import Runner, RunResult
 from apex_gpu.support.turns import in_turns
 
 
-def run_rounds(runner: Runner, rounds: int, warm_ups: int) -> Iterator[Round]:
+def run_rounds(runner: Runner, rounds: int, warm_ups: int, scratch: str) -> Iterator[Round]:
     total, console = warm_ups + 2 * rounds, Console(stderr=True)
     with Progress(
         *Progress.get_default_columns(),
@@ -27,7 +27,7 @@ def run_rounds(runner: Runner, rounds: int, warm_ups: int) -> Iterator[Round]:
             progress.update(task, description=f"{label:<7}")
             if not console.is_terminal:
                 say(f"run {progress.tasks[0].completed + 1:.0f} of {total}: {label}")
-            result = runner.run(under_apex)
+            result = runner.run(under_apex, scratch)
             progress.advance(task)
             return result
 

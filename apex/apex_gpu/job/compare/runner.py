@@ -11,7 +11,7 @@ from tempfile import mkdtemp
 from typing import Any
 
 from apex_gpu.analysis.energy_counter import TICK_SECONDS, EnergyMeter, EnergyUnavailable
-from apex_gpu.analysis.gpus import GpuReader
+from apex_gpu.analysis.nvml import Nvml
 from apex_gpu.errors import ApexError
 from apex_gpu.job.baseline import apex_run, check_baseline_is_plain, literal_path
 from apex_gpu.job.compare.job_run import JobRun
@@ -37,39 +37,26 @@ class RunResult:
     was_stopped: bool = False
 
 
-@dataclass(frozen=True)
-class Job:
-    command: Sequence[str]
-    env: dict[str, str]
-    options: Sequence[str]  # of `apex run`
-    steps: int | None
-    simulate: bool
-
-
-def checked_job(command: Sequence[str], settings: JobSettings, steps: int | None) -> Job:
-    """Refuses now what `apex run` would refuse only after the first plain runs."""
-    env = with_simulator(original_environment()) if settings.simulate else original_environment()
-    check_baseline_is_plain(env)
-    settings.environment()
-    check_command(command[0], env)
-    # Both sides get the simulator from `env`.
-    options = replace(settings, simulate=False).as_options()
-    return Job(command, env, options, steps, settings.simulate)
-
-
 class Runner:
-    def __init__(self, job: Job, selector: Selector, scratch: Path) -> None:
-        self._job, self._selector, self._scratch = job, selector, scratch
+    def __init__(
+        self, command: Sequence[str], settings: JobSettings, steps: int | None, selector: Selector
+    ) -> None:
+        """Refuses now what `apex run` would refuse only after the first plain runs."""
+        self._command, self._steps, self._selector = command, steps, selector
+        # Both sides get the simulator from the environment.
+        self._options = replace(settings, simulate=False).as_options()
+        env = original_environment()
+        self._env = with_simulator(env) if settings.simulate else env
+        check_baseline_is_plain(env)
+        check_command(command[0], settings.environment())
         self.energy_problem: str | None = None
-        # The reader also loads the simulator's NVML, where that is wanted.
-        gpus = GpuReader(job.simulate).read()
-        self.simulated = job.simulate or any(gpu.simulated for gpu in gpus)
+        self.simulated = Nvml(settings.simulate).simulated or settings.simulate
 
-    def run(self, under_apex: bool) -> RunResult:
-        result, folder = RunResult(under_apex), Path(mkdtemp(dir=self._scratch))
+    def run(self, under_apex: bool, scratch: str) -> RunResult:
+        result, folder = RunResult(under_apex), Path(mkdtemp(dir=scratch))
         self._selector.before_run()
-        if self._job.steps:
-            self._until_steps(result, folder, self._job.steps)
+        if self._steps:
+            self._until_steps(result, folder, self._steps)
         else:
             self._to_the_end(result, folder)
         result.selection = self._selector.select(folder)
@@ -77,9 +64,9 @@ class Runner:
 
     def _to_the_end(self, result: RunResult, folder: Path) -> None:
         report = folder / "report.json"
-        command, env = self._job.command, self._job.env
+        command, env = self._command, self._env
         if result.under_apex:
-            options = [*self._job.options, "--quiet", "--report", literal_path(report)]
+            options = [*self._options, "--quiet", "--report", literal_path(report)]
             command, env = apex_run(command, options), env | dispositions_for_apex()
         before, started = self._energy_at_next_tick(), time.monotonic()
         with JobRun(command, env, folder) as run:
@@ -104,11 +91,11 @@ class Runner:
 
     def _until_steps(self, result: RunResult, folder: Path, steps: int) -> None:
         # Only the shim can count steps, so the baseline has it too, changing nothing.
-        options = self._job.options if result.under_apex else ["--observe"]
-        command = apex_run(self._job.command, [*options, "--quiet"])
+        options = self._options if result.under_apex else ["--observe"]
+        command = apex_run(self._command, [*options, "--quiet"])
         with StepWatch() as watch:
             # A job that is stopped would never write what it has buffered.
-            env = {"PYTHONUNBUFFERED": "1", **self._job.env, **watch.environment}
+            env = {"PYTHONUNBUFFERED": "1", **self._env, **watch.environment}
             with JobRun(command, env | dispositions_for_apex(), folder) as run:
                 steady = watch.wait(steps, run.poll)
                 _check_success(run, result, folder)

@@ -28,25 +28,15 @@ HELD_OUT = (
 MICROSECOND = 1e-6
 
 
-def _path(name: str) -> Path:
+def trace_path(name: str) -> Path:
     return Path(__file__).with_name(f"{name}.xz")
 
 
-def save_trace(name: str, calls: Array) -> None:
-    """Three columns of 64-bit integers: bytes, microseconds since the call before, and of wait."""
-    times = np.round(calls["time"] / MICROSECOND)
-    table = [
-        calls["bytes"],
-        np.diff(times, prepend=times[0]),
-        np.round(calls["wait"] / MICROSECOND),
-    ]
-    _path(name).write_bytes(lzma.compress(np.array(table, "<i8").tobytes()))
-
-
 def load_trace(name: str) -> Array:
-    sizes, gaps, waits = np.frombuffer(lzma.decompress(_path(name).read_bytes()), "<i8").reshape(
-        3, -1
-    )
+    """Three columns of 64-bit integers: bytes, microseconds since the call before, and of wait."""
+    sizes, gaps, waits = np.frombuffer(
+        lzma.decompress(trace_path(name).read_bytes()), "<i8"
+    ).reshape(3, -1)
     calls = np.empty(len(sizes), CALL)
     calls["bytes"], calls["time"], calls["wait"] = (
         sizes,

@@ -28,21 +28,21 @@ class Registers:
 
     def copy(self, given: Condition | None = None) -> Registers:
         """The registers of just those threads that meet a condition."""
-        twin = Registers()
-        twin._values, twin._facts = dict(self._values), dict(self._facts)
+        copied = Registers()
+        copied._values, copied._facts = dict(self._values), dict(self._facts)
         in_use = {fact.predicate for fact in self._facts.values()}
-        twin._cases = {
+        copied._cases = {
             fact: dict(cases)
             for fact, cases in self._cases.items()
             if cases and (fact in in_use or not fact.isdigit())
         }
         if given:
             fact, holds = self._fact(given)
-            cases = twin._cases.get(fact, {})
+            cases = copied._cases.get(fact, {})
             for name, case in cases.items():
-                value = twin._values[name] = case[holds]
+                value = copied._values[name] = case[holds]
                 cases[name] = (UNWRITTEN, value) if holds else (value, UNWRITTEN)
-        return twin
+        return copied
 
     def read(self, operand: Operand, given: Condition | None = None) -> Value:
         if not isinstance(operand, str):

@@ -112,7 +112,7 @@ class Sandbox:
 
 @contextmanager
 def empty_sandbox() -> Iterator[Sandbox]:
-    with TemporaryDirectory(prefix="apex-width-") as root:
+    with TemporaryDirectory(prefix="apex-bench-") as root:
         sandbox = Sandbox(Path(root))
         try:
             yield sandbox
