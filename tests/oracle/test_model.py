@@ -100,4 +100,4 @@ def test_the_benchmark_prints_and_saves_each_trace(apex, tmp_path):
     saved = json.loads((tmp_path / "out.json").read_text())["traces"]
     assert [each["held_out"] for each in saved] == [False, True]
     refused = apex("bench", "oracle", "--only", "nothing")
-    assert refused.returncode and "no trace is named 'nothing'" in refused.stderr
+    assert refused.returncode and "no trace is called 'nothing'" in refused.stderr
