@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from apex_gpu.bench.traces import HELD_OUT, TUNING, load_trace
-from apex_gpu.columns import columns
-from apex_gpu.oracle.costs import PRICE
-from apex_gpu.oracle.keep import LIFETIMES, gains, learn_keep_rules
-from apex_gpu.oracle.plan import Array
-from apex_gpu.oracle.window import CAPACITY, CONTEXTS, Window, next_uses
+from apex_gpu.bench.oracle.traces import HELD_OUT, TUNING, load_trace
+from apex_gpu.services.oracle.costs import PRICE
+from apex_gpu.services.oracle.keep import LIFETIMES, gains, learn_keep_rules
+from apex_gpu.services.oracle.plan import Array
+from apex_gpu.services.oracle.window import CAPACITY, CONTEXTS, Window, next_uses
+from apex_gpu.support.tables import table_lines
 
 PARTS = 4
 EVENTS, WIDTH, LAYERS, HEADS = 32, 32, 2, 4
@@ -104,7 +104,7 @@ class Transformer:
         return np.asarray(torch.cat(scores).argmax(-1))
 
 
-def score(calls: Array, learner: Learner) -> tuple[float, float]:
+def evaluate(calls: Array, learner: Learner) -> tuple[float, float]:
     """The share of foresight's gain that it gets, and its CPU seconds for each of the trace's."""
     calls = calls[calls["bytes"] != 0]
     whole = window_of(calls, len(calls))
@@ -130,11 +130,11 @@ def main() -> None:
             counting(range(CONTEXTS)),
             copy.deepcopy(trained).choose,
         )
-        results[name] = np.array([score(load_trace(name), learner) for learner in learners])
+        results[name] = np.array([evaluate(load_trace(name), learner) for learner in learners])
     results["mean"] = np.mean(list(results.values()), axis=0)
     rows = [[name, *(f"{a:.1%} / {b:.1%}" for a, b in each)] for name, each in results.items()]
     print("Share of foresight's gain / share of one core:")
-    print("\n".join(columns(["trace", "n-gram", "suffix", "Transformer"], rows)))
+    print("\n".join(table_lines(["trace", "n-gram", "suffix", "Transformer"], rows)))
 
 
 if __name__ == "__main__":

@@ -9,13 +9,13 @@ import pytest
 from apex_gpu._reader import lib
 from hypothesis import strategies as st
 
-from apex_gpu.monitor import Monitor
-from apex_gpu.recording.reader import Recording, merged_snapshot
-from apex_gpu.recording.writer import Recorder
+from apex_gpu.analysis.recording.reader import Recording, merged_snapshot
+from apex_gpu.analysis.recording.writer import Recorder
+from apex_gpu.bench.synthetic import SyntheticProcess
 from apex_gpu.ring.layout import SEGMENT
-from apex_gpu.ring.synthetic import SyntheticProcess
-from apex_gpu.scheduler.mailbox import HEADER
-from apex_gpu.scheduler.published import SUFFIX
+from apex_gpu.services.monitor import Monitor
+from apex_gpu.services.scheduler.mailbox import HEADER
+from apex_gpu.services.scheduler.published import SUFFIX
 from fuzz.length import fuzzed
 from fuzz.renderers import LiveViews, render_stored
 from fuzz.values import NAMES, SCHEDULE, WORDS, damaged_json, records
@@ -102,7 +102,7 @@ def test_any_segment_is_shown_and_recorded_or_named_as_a_problem(folder, tmp_pat
     path, views = tmp_path / "run.apexrec", LiveViews()
     path.unlink(missing_ok=True)
     recorder = Recorder(path)
-    monitor = Monitor(read_gpus=False, keep_ended=True, steers_pools=True, listener=recorder.add)
+    monitor = Monitor(read_gpus=False, keep_ended=True, runs_services=True, listener=recorder.add)
     with ranks(folder, data.draw(st.integers(1, 2))) as processes, monitor:
         for _ in range(data.draw(st.integers(1, 3))):
             for action in data.draw(st.lists(ACTIONS, min_size=1, max_size=5)):

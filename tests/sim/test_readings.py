@@ -5,14 +5,14 @@ import time
 import pynvml
 from cuda.bindings import driver as cu
 
-from apex_gpu import nvml
+from apex_gpu.analysis import nvml
+from apex_gpu.analysis.energy_counter import EnergyMeter
+from apex_gpu.analysis.gpus import NOT_BY_INSTANCE, GpuReader
 from apex_gpu.bench.machine import this_machine
-from apex_gpu.energy import EnergyMeter
-from apex_gpu.gpus import NOT_BY_INSTANCE, GpuReader
-from apex_gpu.monitor import Monitor
-from apex_gpu.oracle.company import Company, company_on
+from apex_gpu.bench.synthetic import SyntheticProcess
 from apex_gpu.ring.folder import create_own_folder
-from apex_gpu.ring.synthetic import SyntheticProcess
+from apex_gpu.services.monitor import Monitor
+from apex_gpu.services.oracle.sharing import Sharing, read_sharing
 from control.waiting import wait_until
 from sim.driver import ok, open_context
 from sim.isolation import simulated
@@ -59,10 +59,11 @@ def test_a_failed_start_is_tried_less_and_less_often_until_it_works(monkeypatch)
         if len(tries) < 10:
             raise pynvml.NVMLError(pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 
-    retried = nvml.Retried(start)
+    monkeypatch.setattr(nvml.Nvml, "_connect", lambda _: start())
+    retried = nvml.Nvml()
     for tick in range(1000):
         monkeypatch.setattr(time, "monotonic", lambda tick=tick: tick / 2)
-        assert retried.try_if_due() == (retried.error is None) == (len(tries) == 10)
+        assert retried.start() == (retried.error is None) == (len(tries) == 10)
     assert tries == [0, 0.5, 1.5, 3.5, 7.5, 15.5, 31.5, 61.5, 91.5, 121.5]
 
 
@@ -95,7 +96,7 @@ def with_memory_in_use():
 def test_memory_used_leaves_out_the_drivers_reserve():
     [gpu] = with_memory_in_use()
     assert (gpu.memory_used_bytes, gpu.memory_total_bytes) == (4 * MIB, 1500 * MIB)
-    assert company_on(gpu.uuid) == Company.NONE
+    assert read_sharing(gpu.uuid) == Sharing.ALONE
 
 
 @simulated(

@@ -1,7 +1,7 @@
 """Says in plain words what holds a process back."""
 
-from apex_gpu.snapshot import TimeUse, Verdict
-from apex_gpu.text import duration, figure
+from apex_gpu.model.snapshot import TimeUse, Verdict
+from apex_gpu.support.text import duration, figure
 
 FEWEST_LAUNCHES, FEWEST_SECONDS = 200, 1.0
 GPU_BOUND_SHARE = 0.8
@@ -13,7 +13,7 @@ TAKING_TURNS_BUSY_SHARE = 0.5
 LONG_WAIT_SECONDS = 200e-6
 
 
-def judge(use: TimeUse, utilization: float | None) -> Verdict | None:
+def find_verdict(use: TimeUse, utilization: float | None) -> Verdict | None:
     """NVML's `utilization` stands in where no kernel was timed, as in graph replays."""
     if use.launches < FEWEST_LAUNCHES and use.seconds < FEWEST_SECONDS:
         return None

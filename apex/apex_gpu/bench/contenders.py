@@ -3,17 +3,16 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeVar
+from typing import Literal
 
-from apex_gpu.contrast import apex_run
 from apex_gpu.errors import ApexError
+from apex_gpu.job.baseline import apex_run
 from apex_gpu.job.environment import preload, use_mimalloc
 from apex_gpu.job.loader import loadable
 from apex_gpu.paths import SHIM
 
 BASELINE = "plain"
 NOISE = "plain-again"
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -97,9 +96,3 @@ def select_contenders(names: str, variants: Sequence[str] = ()) -> list[Contende
     if len({each.name for each in chosen}) < len(chosen):
         raise ApexError("two contenders have the same name")
     return chosen
-
-
-def rotated(items: Sequence[Item], turn: int) -> list[Item]:
-    """A different one goes first in each round."""
-    first = turn % len(items) if items else 0
-    return [*items[first:], *items[:first]]
