@@ -5,12 +5,13 @@ PREFIX ?= /usr/local
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest --numprocesses 4 --dist worksteal
 SOURCES := pyproject.toml setup.py scripts/apex $(wildcard scripts/*.py) $(shell find native -type f)
 C_FILES = $(shell find native tests apex -name '*.[ch]' -o -name '*.cu')
 LIBRARY := $(DESTDIR)$(PREFIX)/lib/libapex.so
 SHIM := apex/apex_gpu/native/libapex.so
 
-.PHONY: build demo test lint wheel install uninstall clean
+.PHONY: build demo test test-all lint wheel install uninstall clean
 .NOTPARALLEL:
 
 build: $(VENV)/.built
@@ -34,7 +35,10 @@ demo: build
 	$(BIN)/apex demo
 
 test: $(VENV)/.with-test build
-	$(BIN)/python -m pytest $(TESTS)
+	$(PYTEST) -m 'not slow' $(TESTS)
+
+test-all: $(VENV)/.with-test build
+	$(PYTEST) $(TESTS)
 
 lint: $(VENV)/.with-lint build
 	$(BIN)/ruff check .

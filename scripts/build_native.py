@@ -86,7 +86,7 @@ def build_shim(output: Path, flags: Sequence[str]) -> None:
     source = NATIVE / "intercept"
     with tempfile.TemporaryDirectory() as generated:
         generate_entries(Path(generated))
-        names = ("folder", "grid_id", "hazards", "letters", "pool_policy", "vocabulary")
+        names = ("folder", "grid_id", "hazards", "messages", "pool_policy", "vocabulary")
         shared = [NATIVE / "shared" / f"{name}.c" for name in names]
         sources = [*sorted(source.rglob("*.[cS]")), *shared]
         # Any other model of thread-local storage would call the loader on the launch path.

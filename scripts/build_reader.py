@@ -17,7 +17,7 @@ int inotify_add_watch(int inotify, const char *path, uint32_t mask);
 """
 
 builder = FFI()
-for header in ("pool_plan.h", "pool_policy.h", "hazards.h", "letters.h", "layout.h", "shared.h"):
+for header in ("pool_plan.h", "pool_policy.h", "hazards.h", "messages.h", "layout.h", "shared.h"):
     text = (SHARED / header).read_text().replace('#include "features.inc"', "".join(FEATURES))
     builder.cdef(OTHER_DIRECTIVES.sub("", text))
 builder.cdef(INOTIFY)

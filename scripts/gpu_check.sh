@@ -19,7 +19,7 @@ install=(python -m pip install --quiet --no-compile --target "$site")
 if [ -n "${WHEELS:-}" ]; then
     "${install[@]}" --no-index --no-deps "$WHEELS"/*.whl || exit
 else
-    "${install[@]}" --no-deps . cffi pycparser msgspec || exit
+    "${install[@]}" --no-deps . cffi pycparser msgspec lz4 zstandard || exit
 fi
 export PYTHONPATH=$site PYTHONUNBUFFERED=1
 

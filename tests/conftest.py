@@ -11,6 +11,9 @@ from apex_gpu.ring.folder import create_own_folder
 
 
 def pytest_configure():
+    # pytest-xdist's workers get a terminal size, which the programs under test would obey.
+    os.environ.pop("COLUMNS", None)
+    os.environ.pop("LINES", None)
     if SPECIAL.search(str(SIMULATOR)):
         raise pytest.UsageError("the tests preload APEX by its path: move it to one with no space")
 

@@ -1,6 +1,7 @@
 """Imports point one way: each part of the code uses only those listed before it."""
 
 import ast
+import re
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "apex" / "apex_gpu"
@@ -17,6 +18,13 @@ PACKAGE_LAYERS = [
     "bench",
     "cli",
     "__init__ __main__",
+]
+SHIM = Path(__file__).parents[1] / "native" / "intercept"
+SHIM_LAYERS = [
+    *("base", "record", "loader", "state", "queue", "calls"),
+    "features/batch features/blas features/host features/memory",
+    "features/reorder",
+    "features.c",
 ]
 
 
@@ -58,3 +66,23 @@ def test_the_package_is_in_layers():
     assert wrong_way(PACKAGE_LAYERS, uses) == []
     outside = {user for user, used in uses if used.startswith("bench/") and user[:6] != "bench/"}
     assert outside == {"cli/commands/bench"}
+
+
+def test_the_shim_is_in_layers():
+    sources = {path: path.read_text() for path in SHIM.rglob("*.[chS]")}
+    uses = [
+        (str(path.relative_to(SHIM)), header)
+        for path, text in sources.items()
+        for header in re.findall(r'#include "(\w+/.*)"', text)
+    ]
+    assert len(uses) > len(sources)
+    assert wrong_way(SHIM_LAYERS, uses) == []
+
+
+def test_the_core_names_no_feature_but_the_queue():
+    names = re.findall(r"^FEATURE\((\w+)", (SHIM.parent / "shared/features.inc").read_text(), re.M)
+    core = [
+        path for path in SHIM.rglob("*.[chS]") if "features" not in path.relative_to(SHIM).parts
+    ]
+    words = {word for path in core for word in re.findall(r"\w+", path.read_text())}
+    assert words & set(names) == {"APEX_SUBMIT"}

@@ -215,7 +215,7 @@ struct apex_segment {
     struct apex_record ring[APEX_RING_RECORDS];
     char name_bytes[APEX_NAME_BYTES];
     struct apex_pool_plan plan;   /* written by the oracle */
-    uint64_t letters_sent;        /* see letters.h */
+    uint64_t messages_sent;       /* see messages.h */
     uint64_t scheduler_heartbeat; /* ticks; the scheduler writes these two */
     uint64_t answers_written;
 };

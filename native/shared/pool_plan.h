@@ -11,8 +11,8 @@
 #define APEX_PLAN_SECONDS 2 /* how long a heartbeat lasts */
 
 /* Who else is on a device. Any other value means that nobody knows. */
-#define APEX_COMPANY_NONE 0x454e4f4e
-#define APEX_COMPANY_OTHERS 0x5248544f
+#define APEX_SHARING_NONE 0x454e4f4e
+#define APEX_SHARING_OTHERS 0x5248544f
 
 /* After a free: hold `blocks` of the freed size. Before a wait: have `blocks` ready of the size
  * that was allocated or freed `back` events ago (0: no size), plus `growth` bytes. */
@@ -26,7 +26,7 @@ struct apex_pool_rule {
 
 struct apex_pool_plan {
     uint64_t heartbeat;                  /* ticks */
-    uint32_t company[APEX_PLAN_DEVICES]; /* by index into the identity's device_uuids */
+    uint32_t sharing[APEX_PLAN_DEVICES]; /* by index into the identity's device_uuids */
     /* Bit i: there are rules for context i. The others need no look-up. */
     uint32_t has_keep_rules;
     uint32_t has_ahead_rules;

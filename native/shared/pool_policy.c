@@ -130,12 +130,12 @@ static bool find_keep_rule(const struct apex_pool *pool, bool has_come_back, uin
 }
 
 uint64_t apex_pool_cap(const struct apex_pool *pool, uint64_t now) {
-    uint32_t company = 0;
+    uint32_t sharing = 0;
     if (pool->device < APEX_PLAN_DEVICES && plan_is_fresh(pool, now))
-        company = READ_ONCE(pool->plan->company[pool->device]);
-    if (company == APEX_COMPANY_OTHERS)
+        sharing = READ_ONCE(pool->plan->sharing[pool->device]);
+    if (sharing == APEX_SHARING_OTHERS)
         return 0;
-    bool is_alone = company == APEX_COMPANY_NONE;
+    bool is_alone = sharing == APEX_SHARING_NONE;
     return is_alone || pool->cap_alone < pool->cap_unknown ? pool->cap_alone : pool->cap_unknown;
 }
 
@@ -301,8 +301,8 @@ static uint64_t size_ahead(const struct apex_pool_history *history, struct apex_
     return (rule.back ? history->bytes[event % APEX_POOL_HISTORY] : 0) + (uint64_t)rule.growth;
 }
 
-int apex_pool_wish(const struct apex_pool *pool, uint64_t freeing, uint64_t now,
-                   struct apex_pool_wish *wish) {
+int apex_pool_predict(const struct apex_pool *pool, uint64_t freeing, uint64_t now,
+                      struct apex_pool_forecast *forecast) {
     uint32_t used = READ_ONCE(pool->plan->has_ahead_rules);
     if (!used || !plan_is_fresh(pool, now))
         return false;
@@ -315,9 +315,10 @@ int apex_pool_wish(const struct apex_pool *pool, uint64_t freeing, uint64_t now,
         for (; nth < APEX_POOL_AHEAD_SIZES &&
                find_rule(pool->plan, apex_pool_ahead_key(key, nth), &rule);
              nth++) {
-            *wish = (struct apex_pool_wish){size_ahead(pool->history, rule), rule.lifetime};
-            unsigned ready = count_of_size(pool, wish->bytes, rule.blocks);
-            if (ready + (wish->bytes == freeing) < rule.blocks && has_room(pool, wish->bytes, now))
+            *forecast = (struct apex_pool_forecast){size_ahead(pool->history, rule), rule.lifetime};
+            unsigned ready = count_of_size(pool, forecast->bytes, rule.blocks);
+            if (ready + (forecast->bytes == freeing) < rule.blocks &&
+                has_room(pool, forecast->bytes, now))
                 return true;
         }
         if (nth)
@@ -326,11 +327,11 @@ int apex_pool_wish(const struct apex_pool *pool, uint64_t freeing, uint64_t now,
     return false;
 }
 
-int apex_pool_stock(struct apex_pool *pool, const struct apex_pool_wish *wish, uint64_t address,
-                    uint64_t now) {
-    struct apex_pool_slot slot = {.block = {address, wish->bytes},
+int apex_pool_add_ahead(struct apex_pool *pool, const struct apex_pool_forecast *forecast,
+                        uint64_t address, uint64_t now) {
+    struct apex_pool_slot slot = {.block = {address, forecast->bytes},
                                   .since = now,
-                                  .last_event = pool->history->events + wish->lifetime,
+                                  .last_event = pool->history->events + forecast->lifetime,
                                   .is_ahead = true};
-    return has_room(pool, wish->bytes, now) && insert(pool, slot);
+    return has_room(pool, forecast->bytes, now) && insert(pool, slot);
 }

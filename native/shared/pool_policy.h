@@ -41,7 +41,7 @@ struct apex_pool_block {
     uint64_t bytes;
 };
 
-struct apex_pool_wish {
+struct apex_pool_forecast {
     uint64_t bytes;
     uint64_t lifetime;
 };
@@ -97,11 +97,11 @@ int apex_pool_evict(struct apex_pool *pool, struct apex_pool_block *block);
 
 /* The program is about to wait for the GPU, to free `freeing` bytes or (0) to synchronize.
  * Returns 1 if a block is worth allocating meanwhile. It fits under the cap. */
-int apex_pool_wish(const struct apex_pool *pool, uint64_t freeing, uint64_t now,
-                   struct apex_pool_wish *wish);
-/* Adds the block allocated for a wish. Returns 0 if the caller must release it. */
-int apex_pool_stock(struct apex_pool *pool, const struct apex_pool_wish *wish, uint64_t address,
-                    uint64_t now);
+int apex_pool_predict(const struct apex_pool *pool, uint64_t freeing, uint64_t now,
+                      struct apex_pool_forecast *forecast);
+/* Adds the block allocated for a forecast. Returns 0 if the caller must release it. */
+int apex_pool_add_ahead(struct apex_pool *pool, const struct apex_pool_forecast *forecast,
+                        uint64_t address, uint64_t now);
 
 /* For the oracle: adds events to a history (a free is a negative size), and writes the
  * APEX_POOL_CONTEXTS keys that hold after each, the most specific first. */

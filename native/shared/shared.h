@@ -6,7 +6,7 @@
 
 #include "hazards.h"
 #include "layout.h"
-#include "letters.h"
+#include "messages.h"
 #include "pool_policy.h"
 
 /* vocabulary.c. Names are stable, as reports store them. All return NULL when out of range. */

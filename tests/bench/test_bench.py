@@ -91,6 +91,7 @@ def test_a_failing_contender_or_program_stops_nothing_else(programs):
     assert done.saved["launch_bound"].keys() == {"plain-again", "wrong"}
 
 
+@pytest.mark.slow
 def test_a_hung_contender_is_killed(programs, sim_env):
     done = programs("counting", "", "--variant", "hang:plain:FAULT=hang", "--timeout", "8")
     results = done.programs["counting"]["contenders"]
@@ -189,6 +190,7 @@ def test_every_catalog_entry_names_a_function():
         assert f"def {function}(settings" in (folder / f"{module}.py").read_text()
 
 
+@pytest.mark.slow
 def test_endurance_compares_bits_in_every_round_and_reports_the_tail(bench):
     variant = "--variant=wrong:plain:FAULT=wrong"
     done = bench("endurance", "--only", "launching,counting", "--seconds", "2", variant)

@@ -7,12 +7,15 @@ from contextlib import suppress
 from statistics import median
 
 import psutil
+import pytest
 
 from shim.harness import Build
 
 LAUNCHES = 100_000_000
 # A leak of one byte in every twenty launches would show.
 SLACK_BYTES = 2 << 20
+
+pytestmark = pytest.mark.slow
 
 
 def test_memory_stays_flat_over_100_million_launches(apex_command, sim_env, tmp_path):

@@ -24,6 +24,7 @@ def test_one_thread_on_eight_gpus(start):
     assert report["launches_deferred"]
 
 
+@pytest.mark.slow
 def test_100_000_distinct_kernels(start):
     report = start("many_kernels", APEX_SIM_COSTS="0").finish().report
     assert report["launches"] == 1 + 2 * 100_000

@@ -84,8 +84,8 @@ static void count_event(ucm_event_type_t type, ucm_event_t *event, void *unused)
 
 static ucp_context_h start_ucx(void) {
     ucp_context_h context;
-    ucp_params_t wishes = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
-    OK(ucp_init(&wishes, NULL, &context));
+    ucp_params_t parameters = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
+    OK(ucp_init(&parameters, NULL, &context));
     return context;
 }
 

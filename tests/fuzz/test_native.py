@@ -11,7 +11,9 @@ from shim.harness import build_native, fix_addresses
 TARGETS, NATIVE = Path(__file__).with_name("targets"), build_native.NATIVE
 FLAGS = ["-O1", "-g", "-D_GNU_SOURCE", "-U_FORTIFY_SOURCE", "-Wl,--wrap=pread"]
 FLAGS += ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-I{NATIVE / 'intercept'}"]
-MAILBOX = ["intercept/record/mail.c", "shared/letters.c"]
+MAILBOX = ["intercept/record/messages.c", "shared/messages.c"]
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from apex_gpu.services.scheduler.published import SUFFIX
 from fuzz.length import fuzzed
 from fuzz.renderers import LiveViews, render_stored
 from fuzz.values import NAMES, SCHEDULE, WORDS, damaged_json, records
-from scheduler.test_plans import letter
+from scheduler.test_plans import message
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -31,7 +31,7 @@ def leaves(kind, path=()):
 
 
 FIELDS = [each for each in leaves(SEGMENT) if each[-1] not in ("magic", "version")]
-WORK = letter([[(0, 4, lib.APEX_WRITES)], None, [(2, 6, lib.APEX_READS)], [(8, 9, 3)]])
+WORK = message([[(0, 4, lib.APEX_WRITES)], None, [(2, 6, lib.APEX_READS)], [(8, 9, 3)]])
 
 
 def scribble(process, data):
@@ -67,11 +67,11 @@ def work(process, data):
         process.write(written)
 
 
-def send_letter(process, data):
+def send_message(process, data):
     body = bytearray(data.draw(st.sampled_from([WORK, WORK, WORK[:24], b""])))
     for place, value in data.draw(st.lists(st.tuples(st.integers(0, 60), WORDS), max_size=2)):
         body[4 * place : 4 * place + 4] = value.to_bytes(8, "little")[:4]
-    number = process.view["letters_sent"] = int(process.view["letters_sent"]) % 500 + 1
+    number = process.view["messages_sent"] = int(process.view["messages_sent"]) % 500 + 1
     head = (data.draw(WORDS), data.draw(WORDS), data.draw(st.integers(0, 5)), number - 1)
     process.path.with_suffix(f".{number}.ask").write_bytes(np.array(head, HEADER).tobytes() + body)
 
@@ -79,10 +79,10 @@ def send_letter(process, data):
 def publish_schedule(process, data):
     schedule = data.draw(damaged_json(json.loads(json.dumps(SCHEDULE, default=vars))))
     process.path.with_suffix(SUFFIX).write_text(json.dumps(schedule))
-    process.view["letters_sent"] = max(1, process.view["letters_sent"])
+    process.view["messages_sent"] = max(1, process.view["messages_sent"])
 
 
-ACTIONS = st.sampled_from([work, work, scribble, fill_counters, send_letter, publish_schedule])
+ACTIONS = st.sampled_from([work, work, scribble, fill_counters, send_message, publish_schedule])
 
 
 @contextmanager

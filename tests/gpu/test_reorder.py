@@ -1,4 +1,4 @@
-"""`reorder` with no timing, so that every plan is used. The cases check each of their own rounds."""
+"""`reorder` with no timing, so that every plan is used. The cases check their own rounds."""
 
 import pytest
 

@@ -28,7 +28,7 @@ PROGRAM = [sys.executable, str(Path(__file__).with_name("allocator.py"))]
 DEVICE_MIB = 8192
 FREES_A_STEP, LARGE_BLOCK = 3, 40 * MIB
 # Hits a step: how many of the program's two large blocks fit under each cap.
-ALONE, UNKNOWN, IN_COMPANY = 2, 1, 0
+ALONE, UNKNOWN, IN_SHARING = 2, 1, 0
 
 
 @pytest.fixture
@@ -108,7 +108,7 @@ def test_another_process_on_the_device_empties_the_pool(start, folder, apex_comm
     watched = Watched(folder)
     watched.wait_for_steering()
     neighbour = start(*PROGRAM)
-    watched.wait_for_hits(IN_COMPANY)
+    watched.wait_for_hits(IN_SHARING)
     finish(neighbour)
     watched.wait_for_steering()
     finish(job)
@@ -170,5 +170,5 @@ def test_the_oracle_survives_any_records(folder):
     process.view["counters"]["pool_devices"] = 2**64 - 1
     with np.errstate(all="raise"):
         Oracle(Segment(process.path), lambda _: Sharing.SHARED).follow(records)
-    assert (process.view["plan"]["company"] == Sharing.SHARED).all()
+    assert (process.view["plan"]["sharing"] == Sharing.SHARED).all()
     process.end()

@@ -58,25 +58,25 @@ def test_a_block_goes_after_an_idle_second():
 def test_the_oldest_blocks_go_when_the_cap_falls():
     pool = holding(40 * MIB, 30 * MIB, 20 * MIB)
     assert not list(pool.surplus(NOW))
-    pool.beat(NOW, company=0)
+    pool.beat(NOW, sharing=0)
     assert list(pool.surplus(NOW)) == [(1, 40 * MIB)]
-    pool.beat(NOW, lib.APEX_COMPANY_OTHERS)
+    pool.beat(NOW, lib.APEX_SHARING_OTHERS)
     assert [address for address, _ in pool.surplus(NOW)] == [2, 3]
 
 
 @pytest.mark.parametrize(
-    ("company", "age", "cap"),
+    ("sharing", "age", "cap"),
     [
-        (lib.APEX_COMPANY_NONE, 1, DEVICE_BYTES // 100 * 2),
-        (lib.APEX_COMPANY_OTHERS, 1, 0),
+        (lib.APEX_SHARING_NONE, 1, DEVICE_BYTES // 100 * 2),
+        (lib.APEX_SHARING_OTHERS, 1, 0),
         (1, 0, 64 * MIB),
-        (lib.APEX_COMPANY_NONE, 2, 64 * MIB),
-        (lib.APEX_COMPANY_NONE, -50, 64 * MIB),
+        (lib.APEX_SHARING_NONE, 2, 64 * MIB),
+        (lib.APEX_SHARING_NONE, -50, 64 * MIB),
     ],
 )
-def test_the_cap_follows_the_company_while_the_heartbeat_lasts(company, age, cap):
+def test_the_cap_follows_the_company_while_the_heartbeat_lasts(sharing, age, cap):
     pool = Pool()
-    pool.beat(NOW - age * SECOND, company)
+    pool.beat(NOW - age * SECOND, sharing)
     assert lib.apex_pool_cap(pool.state, NOW) == cap
 
 
@@ -101,10 +101,10 @@ def test_a_size_ahead_is_relative_and_stops_at_its_count():
     key = lib.apex_pool_ahead_key(keys_after(MIB)[BY_OCTAVE], 0)
     pool = planned(ahead={"key": [key], "lifetime": 9, "blocks": 2, "back": 2, "growth": 512})
     pool.take(5000, NOW), pool.take(MIB, NOW)
-    assert pool.wish(0, NOW) == 5512 and pool.stock(1, NOW)
-    assert not pool.wish(5512, NOW)
-    assert pool.wish(0, NOW) == 5512 and pool.stock(2, NOW)
-    assert not pool.wish(0, NOW)
+    assert pool.forecast(0, NOW) == 5512 and pool.add_ahead(1, NOW)
+    assert not pool.forecast(5512, NOW)
+    assert pool.forecast(0, NOW) == 5512 and pool.add_ahead(2, NOW)
+    assert not pool.forecast(0, NOW)
     assert pool.take(5512, NOW) == 2 and pool.state.ahead_hits == 1
 
 

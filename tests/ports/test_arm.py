@@ -24,10 +24,13 @@ LOADER_CASES = cases_of("entry", "no_driver", "early", "start_up")
 # clock and thread-local state work too.
 OTHER_CASES = cases_of("blas", "inline", "process")
 
-pytestmark = pytest.mark.skipif(
-    not (shutil.which(COMPILER) and shutil.which(EMULATOR)),
-    reason="needs gcc-aarch64-linux-gnu and qemu-user",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not (shutil.which(COMPILER) and shutil.which(EMULATOR)),
+        reason="needs gcc-aarch64-linux-gnu and qemu-user",
+    ),
+]
 
 
 class EmulatedRunner(Runner):

@@ -29,6 +29,8 @@ PYTORCH_PINS = {
     },
 }
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):

@@ -14,7 +14,7 @@ from apex_gpu.support.longest_path import longest_path
 READS, WRITES = lib.APEX_READS, lib.APEX_WRITES
 
 
-def letter(tasks, order=None):
+def message(tasks, order=None):
     """A task is a list of (start, end, use), or None for a barrier."""
     order = [(i, i + 1) for i in range(len(tasks) - 1)] if order is None else order
     rows, spans = [], []
@@ -63,7 +63,7 @@ def test_a_plan_is_the_fewest_edges_that_keep_every_hazard(seed):
     tasks[draw.randrange(count)] = None
     # Odd seeds have a program with branches of its own.
     order = [(draw.randrange(max(0, i - 1 - 3 * (seed % 2)), i), i) for i in range(1, count)]
-    work, ordered = Work(letter(tasks, order)), closure(count, order)
+    work, ordered = Work(message(tasks, order)), closure(count, order)
     edges = work.edges.tolist()
     hazards = {
         pair
@@ -78,7 +78,7 @@ def test_a_plan_is_the_fewest_edges_that_keep_every_hazard(seed):
 
 def test_each_kind_of_hazard():
     tasks = [[(0, 8, WRITES)], [(7, 9, READS)], [(8, 16, WRITES)], [(15, 16, WRITES)]]
-    work = Work(letter([*tasks, [(16, 20, WRITES)], [(0, 1, READS)]]))
+    work = Work(message([*tasks, [(16, 20, WRITES)], [(0, 1, READS)]]))
     assert work.hazards() == [
         [0, 1, lib.APEX_READ_AFTER_WRITE],
         [1, 2, lib.APEX_WRITE_AFTER_READ],
@@ -91,17 +91,17 @@ def test_each_kind_of_hazard():
 
 
 def test_a_chain_is_not_worth_a_trial():
-    assert not Work(letter([[(0, 4, WRITES)]] * 10)).is_worth_trying
+    assert not Work(message([[(0, 4, WRITES)]] * 10)).is_worth_trying
 
 
 def test_a_plan_may_not_order_what_the_program_left_to_overlap():
-    work = Work(letter([[(0, 4, WRITES)], None, None], [(0, 1), (0, 2)]))
+    work = Work(message([[(0, 4, WRITES)], None, None], [(0, 1), (0, 2)]))
     assert check(work, [(0, 1), (0, 2)]) == lib.APEX_EXACT
     assert check(work, [(0, 1), (1, 2)]) == lib.APEX_UNSAFE
 
 
-def test_a_damaged_letter_is_planned_or_refused():
-    whole = letter([[(0, 4, WRITES)], None, [(2, 6, READS), (8, 9, WRITES)]])
+def test_a_damaged_message_is_planned_or_refused():
+    whole = message([[(0, 4, WRITES)], None, [(2, 6, READS), (8, 9, WRITES)]])
     refused = 0
     for place in range(len(whole)):
         for body in (whole[:place], whole[:place] + b"\xff" + whole[place + 1 :]):
@@ -127,12 +127,12 @@ def test_a_damaged_schedule_is_not_shown(folder, edge):
 
 
 def test_work_past_the_limits_gets_no_plan():
-    assert len(Work(letter([None] * lib.APEX_MAX_TASKS)).edges) == lib.APEX_MAX_TASKS - 1
+    assert len(Work(message([None] * lib.APEX_MAX_TASKS)).edges) == lib.APEX_MAX_TASKS - 1
     with pytest.raises(ValueError, match="impossible counts"):
-        Work(letter([None] * (lib.APEX_MAX_TASKS + 1)))
+        Work(message([None] * (lib.APEX_MAX_TASKS + 1)))
     # Each reader depends on every writer.
     writers = [[(each, each + 1, WRITES)] for each in range(128)]
     readers = [[(0, 128, READS)]] * (lib.APEX_MAX_EDGES // 128)
-    assert len(Work(letter(writers + readers)).edges) == lib.APEX_MAX_EDGES
+    assert len(Work(message(writers + readers)).edges) == lib.APEX_MAX_EDGES
     with pytest.raises(ValueError, match="too many hazards"):
-        Work(letter(writers + readers + readers[:1]))
+        Work(message(writers + readers + readers[:1]))

@@ -1,6 +1,9 @@
 import json
 
+import pytest
 
+
+@pytest.mark.slow
 def test_the_benchmark_runs_on_the_simulator(apex, tmp_path):
     options = ["--simulate", "--rounds", "1", "--seconds", "0.02", "--warm-up", "0.3"]
     only = ["--only", "chains,stencil-graph,inception-graph", "--json", "results.json"]

@@ -5,6 +5,8 @@ import subprocess
 from bisect import bisect
 from collections import defaultdict, namedtuple
 
+import pytest
+
 from shim.harness import LIBRARIES, Runner
 
 ROUNDS, LINE = 1000, 128
@@ -13,6 +15,8 @@ SECTIONS = "apex_callers", "apex_submitter"
 
 Symbol = namedtuple("Symbol", "start size section name")
 Use = namedtuple("Use", "offset symbol reads writes")  # the last two: sets of threads
+
+pytestmark = pytest.mark.slow
 
 
 def symbols_of(shim):

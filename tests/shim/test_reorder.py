@@ -206,7 +206,7 @@ def test_with_no_scheduler_nothing_is_written(run):
 def test_when_off_it_asks_the_driver_nothing(run, scheduled):
     process = scheduled(run, "unanswered", 1, APEX_ENABLE=None)
     result = run.finish(process)
-    assert result.segment.word("letters_sent") == 0
+    assert result.segment.word("messages_sent") == 0
     assert result.stdout == run("reorder.unanswered", 1, mode="plain").stdout
 
 

@@ -202,5 +202,6 @@ def test_jobs_in_other_pid_namespaces_stay_apart_and_their_files_are_kept(
     eventually(lambda: launches(url) == [2 * len(STEP)])
 
 
+@pytest.mark.slow
 def test_the_benchmark_scrapes_every_process():
     assert "3 of 3 processes seen stepping" in "\n".join(measurements(processes=3, scrapes=1))

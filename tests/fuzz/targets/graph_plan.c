@@ -7,17 +7,18 @@
 #include <unistd.h>
 
 #include "base/lock.h"
-#include "record/mail.h"
-#include "record/segment.h"
 #include "input.h"
+#include "record/messages.h"
+#include "record/segment.h"
 
 enum { EXACT, SAFE, UNSAFE, UNDELIVERED, MALFORMED_WORK };
 /* More tasks than a row of the checker's bits has in one word. */
 enum { TASKS = 80, SPANS_A_TASK = 3, EDGES = TASKS * TASKS };
 
-/* What mail.c needs of the rest of the shim. */
+/* What messages.c needs of the rest of the shim. */
 char segment_space[sizeof(struct apex_segment) + 2 * SEGMENT_ALIGNMENT];
 uint64_t ticks_per_second;
+__thread struct thread self;
 const char *segment_path(void) { return "fuzz.apex"; }
 bool segment_has_room(int file, size_t bytes) { return true; }
 void spin_lock_slowly(struct spinlock *spinlock) { abort(); }
@@ -91,7 +92,7 @@ static void *deliver(size_t *bytes) {
     size = is_cut ? below(size) : size;
     int file = open("fuzz.1.answer", O_WRONLY | O_CREAT | O_TRUNC, 0600);
     assert(write(file, &answer, size) == (ssize_t)size && close(file) == 0);
-    void *delivered = mail_answer(&question, 0, bytes);
+    void *delivered = message_answer(&question, 0, bytes);
     assert(is_changed == !delivered || is_cut);
     return delivered;
 }

@@ -4,7 +4,7 @@
 #include "input.h"
 #include "pool_policy.h"
 
-enum { HIT, STOCKED, FULL };
+enum { HIT, ADDED_AHEAD, FULL };
 enum { MOST_BLOCKS = 1 << 16, TICKS_PER_SECOND = 100000, DEVICE_BYTES = 50 << 22, SIZES = 6 };
 
 static struct apex_pool pool;
@@ -31,8 +31,8 @@ static void release_surplus(void) {
 }
 
 static void scribble_head(void) {
-    uint32_t companies[] = {APEX_COMPANY_NONE, 0, APEX_COMPANY_OTHERS, any()};
-    plan.company[0] = companies[below(4)];
+    uint32_t companies[] = {APEX_SHARING_NONE, 0, APEX_SHARING_OTHERS, any()};
+    plan.sharing[0] = companies[below(4)];
     plan.heartbeat = one_in(4) ? any() : now;
     plan.has_keep_rules = any();
     plan.has_ahead_rules = any();
@@ -64,11 +64,11 @@ static void allocate(uint64_t bytes) {
 }
 
 static void allocate_ahead(uint64_t freeing) {
-    struct apex_pool_wish wish;
-    for (int i = 0; i < APEX_POOL_AHEAD_PER_WAIT && apex_pool_wish(&pool, freeing, now, &wish);
-         i++) {
-        assert(apex_pool_stock(&pool, &wish, ++blocks_made, now));
-        came(blocks_made, wish.bytes), reached[STOCKED]++;
+    struct apex_pool_forecast forecast;
+    for (int i = 0;
+         i < APEX_POOL_AHEAD_PER_WAIT && apex_pool_predict(&pool, freeing, now, &forecast); i++) {
+        assert(apex_pool_add_ahead(&pool, &forecast, ++blocks_made, now));
+        came(blocks_made, forecast.bytes), reached[ADDED_AHEAD]++;
         assert(held_bytes <= apex_pool_cap(&pool, now));
     }
 }

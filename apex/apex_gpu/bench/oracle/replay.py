@@ -69,14 +69,14 @@ class Pool:
         self._plan = ffi.from_buffer("struct apex_pool_plan *", self.plan)
         self._history = ffi.new("struct apex_pool_history *")
         self.state = ffi.new("struct apex_pool *")
-        self._block, self._wish = (
+        self._block, self._forecast = (
             ffi.new("struct apex_pool_block *"),
-            ffi.new("struct apex_pool_wish *"),
+            ffi.new("struct apex_pool_forecast *"),
         )
         lib.apex_pool_init(self.state, self._history, self._plan, 0, DEVICE_BYTES, TICKS_PER_SECOND)
 
-    def beat(self, now: int, company: int = lib.APEX_COMPANY_NONE) -> None:
-        self._plan.heartbeat, self._plan.company[0] = now, company
+    def beat(self, now: int, sharing: int = lib.APEX_SHARING_NONE) -> None:
+        self._plan.heartbeat, self._plan.sharing[0] = now, sharing
 
     def take(self, size: int, now: int) -> int:
         return int(lib.apex_pool_take(self.state, size, now))
@@ -88,12 +88,16 @@ class Pool:
         while lib.apex_pool_surplus(self.state, now, self._block):
             yield self._block.address, self._block.bytes
 
-    def wish(self, freeing: int, now: int) -> int:
+    def forecast(self, freeing: int, now: int) -> int:
         """The size to allocate ahead, or 0."""
-        return self._wish.bytes if lib.apex_pool_wish(self.state, freeing, now, self._wish) else 0
+        return (
+            self._forecast.bytes
+            if lib.apex_pool_predict(self.state, freeing, now, self._forecast)
+            else 0
+        )
 
-    def stock(self, address: int, now: int) -> bool:
-        return bool(lib.apex_pool_stock(self.state, self._wish, address, now))
+    def add_ahead(self, address: int, now: int) -> bool:
+        return bool(lib.apex_pool_add_ahead(self.state, self._forecast, address, now))
 
 
 # Blocks are told apart only by where they came from.
@@ -134,10 +138,10 @@ def _allocate_ahead(
 ) -> None:
     """The shim starts one while the GPU is busy. One that outlasts the wait counts as a miss."""
     for _ in range(lib.APEX_POOL_AHEAD_PER_WAIT):
-        if wait <= 0 or not (size := pool.wish(freeing, now)):
+        if wait <= 0 or not (size := pool.forecast(freeing, now)):
             return
         wait -= float(allocation_seconds(np.asarray(size)))
         if wait < 0:
             log.misses.append((index, size))
-        pool.stock(SHOWN if wait < 0 else HIDDEN, now)
+        pool.add_ahead(SHOWN if wait < 0 else HIDDEN, now)
         log.stocked[index] += size

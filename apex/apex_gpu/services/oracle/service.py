@@ -64,6 +64,6 @@ class Oracle:
             self._answers[uuid] = answer
             # NVML's figures are not of one instant, so a busy allocator can make one doubtful.
             is_glitch = answer == Sharing.UNKNOWN and before is not None
-            plan["company"][index] = before if is_glitch else answer
+            plan["sharing"][index] = before if is_glitch else answer
         plan["heartbeat"] = lib.apex_ticks()
         self._segment.write_plan(0, plan.tobytes()[:RULES_OFFSET])

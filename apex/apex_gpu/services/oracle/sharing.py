@@ -14,8 +14,8 @@ UNOWNED_BYTES = 256 << 20
 
 class Sharing(IntEnum):
     UNKNOWN = 0
-    ALONE = lib.APEX_COMPANY_NONE
-    SHARED = lib.APEX_COMPANY_OTHERS
+    ALONE = lib.APEX_SHARING_NONE
+    SHARED = lib.APEX_SHARING_OTHERS
 
 
 def read_sharing(uuid: str) -> Sharing:

@@ -1,4 +1,4 @@
-"""Answers the letters that every process may send: `batch` asks what is in packed code."""
+"""Answers the messages that every process may send: `batch` asks what is in packed code."""
 
 import math
 import time
@@ -11,7 +11,7 @@ import numpy as np
 from apex_gpu._reader import lib
 from apex_gpu.ring.folder import POLL_SECONDS
 from apex_gpu.ring.segment import Segment
-from apex_gpu.services.scheduler.mailbox import Letter, Mailbox, structure
+from apex_gpu.services.scheduler.mailbox import Mailbox, Message, structure
 
 HEARTBEAT_SECONDS = 1.0
 CODE_CHECK = structure("apex_code_check")
@@ -25,11 +25,11 @@ class CodeChecker:
     def __init__(self, segment: Segment) -> None:
         self._mailbox = Mailbox(segment)
         self._next_heartbeat = 0.0
-        self._checks: dict[Future[bool], Letter] = {}
+        self._checks: dict[Future[bool], Message] = {}
 
     @property
     def longest_sleep(self) -> float:
-        """How long it can go without a poll. A process that writes letters writes records too."""
+        """How long it can go without a poll. A process that writes messages writes records too."""
         return POLL_SECONDS if self._checks else math.inf
 
     def poll(self) -> None:
@@ -38,15 +38,15 @@ class CodeChecker:
             if time.monotonic() >= self._next_heartbeat:
                 self._next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
                 self._mailbox.beat()
-            self._read(list(self._mailbox.take_letters()))
+            self._read(list(self._mailbox.take_messages()))
             for check in [each for each in self._checks if each.done()]:
                 answer = np.array((check.result(),), CODE_CHECK)
                 self._mailbox.answer(self._checks.pop(check), answer.tobytes())
 
-    def _read(self, letters: list[Letter]) -> None:
-        for letter in letters:
-            if letter.kind == lib.APEX_LETTER_PACKED_CODE:
-                self._checks[_unpacker.submit(_check, letter.body)] = replace(letter, body=b"")
+    def _read(self, messages: list[Message]) -> None:
+        for message in messages:
+            if message.kind == lib.APEX_MESSAGE_PACKED_CODE:
+                self._checks[_unpacker.submit(_check, message.body)] = replace(message, body=b"")
 
 
 def _check(entries: bytes) -> bool:

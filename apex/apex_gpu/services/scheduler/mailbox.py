@@ -1,4 +1,4 @@
-"""The scheduler's end of native/shared/letters.h."""
+"""The scheduler's end of native/shared/messages.h."""
 
 import os
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def structure(name: str) -> np.dtype[Any]:
     return dtype_of(ffi.typeof(f"struct {name}"))
 
 
-HEADER = structure("apex_letter")
+HEADER = structure("apex_message")
 
 
 def checksum(seed: int, data: bytes) -> int:
@@ -36,7 +36,7 @@ def write_privately(path: Path, data: bytes) -> None:
 
 
 @dataclass(frozen=True)
-class Letter:
+class Message:
     number: int
     nonce: int
     detail: int
@@ -50,17 +50,17 @@ class Mailbox:
         self._segment = segment
         self._taken = 0
 
-    def take_letters(self) -> Iterator[Letter]:
+    def take_messages(self) -> Iterator[Message]:
         """Those that another scheduler took, and those that cannot be read, are passed over."""
-        last = min(self._segment.word("letters_sent"), self._taken + MOST_AT_ONCE)
+        last = min(self._segment.word("messages_sent"), self._taken + MOST_AT_ONCE)
         while self._taken < last:
             self._taken += 1
-            if letter := self._take(self._taken):
-                yield letter
+            if message := self._take(self._taken):
+                yield message
 
-    def answer(self, letter: Letter, data: bytes) -> None:
-        signed = np.uint64(checksum(letter.nonce, data)).tobytes() + data
-        write_privately(self._path(letter.number, "answer"), signed)
+    def answer(self, message: Message, data: bytes) -> None:
+        signed = np.uint64(checksum(message.nonce, data)).tobytes() + data
+        write_privately(self._path(message.number, "answer"), signed)
         count = (self._segment.word("answers_written") + 1) % 2**64
         self._segment.write_word("answers_written", count)
 
@@ -70,7 +70,7 @@ class Mailbox:
     def _path(self, number: int, suffix: str) -> Path:
         return self._segment.path.with_suffix(f".{number}.{suffix}")
 
-    def _take(self, number: int) -> Letter | None:
+    def _take(self, number: int) -> Message | None:
         path = self._path(number, "ask")
         with suppress(OSError, SegmentError, ValueError):
             with open(open_own(path, os.O_RDONLY), "rb") as file:
@@ -78,5 +78,5 @@ class Mailbox:
                 [header] = np.frombuffer(file.read(HEADER.itemsize), HEADER).tolist()
                 body = file.read(min(os.fstat(file.fileno()).st_size, lib.APEX_MAX_IMAGE_BYTES))
             nonce, detail, kind, about = header
-            return Letter(number, nonce, detail, kind, about, body)
+            return Message(number, nonce, detail, kind, about, body)
         return None

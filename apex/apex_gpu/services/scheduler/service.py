@@ -1,4 +1,4 @@
-"""Answers the letters of one live process that has `reorder` on."""
+"""Answers the messages of one live process that has `reorder` on."""
 
 from collections import Counter, defaultdict
 from concurrent.futures import Future
@@ -14,7 +14,7 @@ from apex_gpu.ring.state import Dag, KernelBarrier, Schedule
 from apex_gpu.services.scheduler import footprint
 from apex_gpu.services.scheduler.access import Analyzer, Barrier, Result
 from apex_gpu.services.scheduler.code_checker import HEARTBEAT_SECONDS, CodeChecker
-from apex_gpu.services.scheduler.mailbox import Letter, checksum, structure
+from apex_gpu.services.scheduler.mailbox import Message, checksum, structure
 from apex_gpu.services.scheduler.published import publish
 from apex_gpu.services.scheduler.work import Work
 
@@ -38,47 +38,47 @@ class Scheduler(CodeChecker):
         super().__init__(segment)
         self._segment, self._analyzer = segment, analyzer
         self._images: dict[int, bytes] = {}
-        self._analyses: list[tuple[Future[dict[str, Result]], list[Letter]]] = []
+        self._analyses: list[tuple[Future[dict[str, Result]], list[Message]]] = []
         self._reasons: dict[str, str] = {}  # by kernel
         self._barriers: Counter[tuple[str, str]] = Counter()
-        self._dags: dict[int, Dag] = {}  # by letter
+        self._dags: dict[int, Dag] = {}  # by message
 
     @property
     def longest_sleep(self) -> float:
-        """How long it can go without a poll. A letter wakes the monitor by itself."""
+        """How long it can go without a poll. A message wakes the monitor by itself."""
         return min(super().longest_sleep, POLL_SECONDS if self._analyses else 2 * HEARTBEAT_SECONDS)
 
-    def _read(self, letters: list[Letter]) -> None:
-        super()._read(letters)
-        self._read_own(letters)
+    def _read(self, messages: list[Message]) -> None:
+        super()._read(messages)
+        self._read_own(messages)
         self._answer_kernels()
 
-    def _read_own(self, letters: list[Letter]) -> None:
-        kernels: dict[tuple[int, int], list[Letter]] = defaultdict(list)
+    def _read_own(self, messages: list[Message]) -> None:
+        kernels: dict[tuple[int, int], list[Message]] = defaultdict(list)
         has_news = False
-        for letter in letters:
-            if letter.kind == lib.APEX_LETTER_IMAGE:
-                self._keep_image(letter)
-            elif letter.kind == lib.APEX_LETTER_KERNEL:
-                kernels[letter.about, letter.detail].append(letter)
-            elif letter.kind != lib.APEX_LETTER_PACKED_CODE:
+        for message in messages:
+            if message.kind == lib.APEX_MESSAGE_IMAGE:
+                self._keep_image(message)
+            elif message.kind == lib.APEX_MESSAGE_KERNEL:
+                kernels[message.about, message.detail].append(message)
+            elif message.kind != lib.APEX_MESSAGE_PACKED_CODE:
                 with suppress(ValueError):
-                    self._plan_or_note(letter)
+                    self._plan_or_note(message)
                     has_news = True
         for (image, architecture), asked in kernels.items():
             self._analyses.append((self._analyse(image, architecture, asked), asked))
         if has_news:
             publish(self._segment.path, self._schedule())
 
-    def _keep_image(self, letter: Letter) -> None:
-        is_intact = checksum(0, letter.body[: lib.APEX_IMAGE_HEAD_BYTES]) == letter.detail
+    def _keep_image(self, message: Message) -> None:
+        is_intact = checksum(0, message.body[: lib.APEX_IMAGE_HEAD_BYTES]) == message.detail
         if is_intact and sum(map(len, self._images.values())) < MOST_IMAGE_BYTES:
-            self._images[letter.number] = letter.body
+            self._images[message.number] = message.body
 
     def _analyse(
-        self, image: int, architecture: int, letters: list[Letter]
+        self, image: int, architecture: int, messages: list[Message]
     ) -> Future[dict[str, Result]]:
-        names = {_name_in(letter) for letter in letters}
+        names = {_name_in(message) for message in messages}
         if image in self._images:
             simulated = self._segment.identity.simulated
             return self._analyzer.submit(self._images[image], architecture, names, simulated)
@@ -89,28 +89,28 @@ class Scheduler(CodeChecker):
     def _answer_kernels(self) -> None:
         for analysis in [each for each in self._analyses if each[0].done()]:
             self._analyses.remove(analysis)
-            future, letters = analysis
-            for letter in letters:
-                result = footprint.within_limits(future.result()[_name_in(letter)])
+            future, messages = analysis
+            for message in messages:
+                result = footprint.within_limits(future.result()[_name_in(message)])
                 if isinstance(result, Barrier):
-                    self._reasons[_name_in(letter)[:LONGEST_NAME]] = result.reason
-                self._mailbox.answer(letter, footprint.encode(result))
+                    self._reasons[_name_in(message)[:LONGEST_NAME]] = result.reason
+                self._mailbox.answer(message, footprint.encode(result))
 
-    def _plan_or_note(self, letter: Letter) -> None:
-        if letter.kind != lib.APEX_LETTER_TIMES:
-            work = Work(letter.body)
-            self._mailbox.answer(letter, work.answer())
-            self._note_plan(letter, work)
-        elif letter.about in self._dags:
-            [(ordered, branched, is_kept)] = np.frombuffer(letter.body, TIMES).tolist()
-            self._dags[letter.about] = replace(
-                self._dags[letter.about],
+    def _plan_or_note(self, message: Message) -> None:
+        if message.kind != lib.APEX_MESSAGE_TIMES:
+            work = Work(message.body)
+            self._mailbox.answer(message, work.answer())
+            self._note_plan(message, work)
+        elif message.about in self._dags:
+            [(ordered, branched, is_kept)] = np.frombuffer(message.body, TIMES).tolist()
+            self._dags[message.about] = replace(
+                self._dags[message.about],
                 outcome="kept" if is_kept else "no_gain",
                 ordered_seconds=ordered / 1e9 or None,
                 branched_seconds=branched / 1e9 or None,
             )
 
-    def _note_plan(self, letter: Letter, work: Work) -> None:
+    def _note_plan(self, message: Message, work: Work) -> None:
         known = self._segment.read_names()
         names = [known[each] if each < len(known) else "" for each in work.tasks["subject"]]
         barriers = np.flatnonzero(work.tasks["barrier"]).tolist()
@@ -119,8 +119,8 @@ class Scheduler(CodeChecker):
             for task in barriers
         )
         symbols = {name: place for place, name in enumerate(dict.fromkeys(names))}
-        self._dags[letter.number] = Dag(
-            source="graph" if letter.kind == lib.APEX_LETTER_GRAPH else "batch",
+        self._dags[message.number] = Dag(
+            source="graph" if message.kind == lib.APEX_MESSAGE_GRAPH else "batch",
             outcome="untimed" if work.is_worth_trying else "no_branches",
             symbols=list(symbols),
             tasks=[symbols[name] for name in names],
@@ -143,8 +143,8 @@ class Scheduler(CodeChecker):
         )
 
 
-def _name_in(letter: Letter) -> str:
-    return letter.body.decode(errors="replace")
+def _name_in(message: Message) -> str:
+    return message.body.decode(errors="replace")
 
 
 def _rank(dag: Dag) -> tuple[int, int]:

@@ -14,7 +14,7 @@ DEPTH_TO_BEAT = 0.95
 
 
 class Work:
-    """Raises ValueError for a letter that is malformed."""
+    """Raises ValueError for a message that is malformed."""
 
     def __init__(self, body: bytes) -> None:
         [counts] = np.frombuffer(body, COUNTS, 1).tolist()

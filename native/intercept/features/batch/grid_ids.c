@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "record/mail.h"
+#include "record/messages.h"
 #include "state/driver.h"
 
 enum { MAX_COPIED_BYTES = 16 << 20, EVERY_ARCHITECTURE = 0 };
@@ -100,8 +100,8 @@ struct note *grid_id_check_begin(struct image_bytes image) {
 }
 
 static void ask(struct grid_id_check *check) {
-    check->question = mail_send((struct apex_letter){.kind = APEX_LETTER_PACKED_CODE},
-                                &(struct iovec){(void *)check->packed, check->packed_bytes}, 1);
+    check->question = message_send((struct apex_message){.kind = APEX_MESSAGE_PACKED_CODE},
+                                   &(struct iovec){(void *)check->packed, check->packed_bytes}, 1);
     if (!check->question.number)
         check->outcome = GRID_ID_MAY_BE_READ;
     drop_packed(check);
@@ -109,7 +109,7 @@ static void ask(struct grid_id_check *check) {
 
 static void take_answer(struct grid_id_check *check) {
     size_t bytes = 0;
-    struct apex_code_check *answer = mail_answer(&check->question, sizeof *answer, &bytes);
+    struct apex_code_check *answer = message_answer(&check->question, sizeof *answer, &bytes);
     if (answer)
         check->outcome = answer->may_read_grid_id ? GRID_ID_MAY_BE_READ : GRID_ID_IS_UNUSED;
     free(answer);
@@ -118,7 +118,7 @@ static void take_answer(struct grid_id_check *check) {
 static enum apex_reason advance(struct grid_id_check *check) {
     if (check->outcome == GRID_ID_CODE_IS_PACKED && check->question.number)
         take_answer(check);
-    else if (check->outcome == GRID_ID_CODE_IS_PACKED && mail_has_reader())
+    else if (check->outcome == GRID_ID_CODE_IS_PACKED && messages_have_reader())
         ask(check);
     if (check->outcome == GRID_ID_CODE_IS_PACKED)
         return check->question.number ? APEX_ANALYSING : APEX_NO_SCHEDULER;

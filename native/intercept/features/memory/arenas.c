@@ -121,17 +121,19 @@ bool arena_give(struct block *block, uint64_t now) {
     return is_wanted;
 }
 
-bool arena_add_ahead(struct arena *arena, const struct apex_pool_wish *wish, CUdeviceptr address) {
+bool arena_add_ahead(struct arena *arena, const struct apex_pool_forecast *forecast,
+                     CUdeviceptr address) {
     struct block *block = block_add((struct block){.address = address,
-                                                   .bytes = wish->bytes,
+                                                   .bytes = forecast->bytes,
                                                    .context = arena->context,
                                                    .cache = &arena->blocks,
                                                    .state = BLOCK_HELD});
     if (!block)
         return false;
-    arena->allowance = excess(arena->allowance, wish->bytes);
+    arena->allowance = excess(arena->allowance, forecast->bytes);
     segment->counters.pool_ahead++;
-    if (has_stepped_aside(APEX_POOL) || !apex_pool_stock(&arena->cache, wish, address, ticks_now()))
+    if (has_stepped_aside(APEX_POOL) ||
+        !apex_pool_add_ahead(&arena->cache, forecast, address, ticks_now()))
         arena_mark_for_release(block);
     return true;
 }

@@ -40,8 +40,9 @@ struct arena *arena_number(size_t index);
 struct block *arena_take(struct arena *arena, size_t bytes, uint64_t now);
 /* Offers a block that nothing uses any more. False, leaving it as it was, if it is not wanted. */
 bool arena_give(struct block *block, uint64_t now);
-/* Adds the block allocated for a wish. False if it could not even be recorded. */
-bool arena_add_ahead(struct arena *arena, const struct apex_pool_wish *wish, CUdeviceptr address);
+/* Adds the block allocated for a forecast. False if it could not even be recorded. */
+bool arena_add_ahead(struct arena *arena, const struct apex_pool_forecast *forecast,
+                     CUdeviceptr address);
 void arena_mark_for_release(struct block *block);
 void arena_mark_surplus(struct arena *arena, uint64_t now);
 void arenas_mark_everything(void);

@@ -33,28 +33,29 @@ bool pool_may_hold(const struct block *block, word context_id) {
            pool_is_open();
 }
 
-static bool next_wish(struct arena *arena, size_t freeing, struct apex_pool_wish *wish) {
+static bool next_forecast(struct arena *arena, size_t freeing,
+                          struct apex_pool_forecast *forecast) {
     lock();
     uint64_t now = ticks_now();
-    bool has_wish = pool_is_open() && arena->allowance &&
-                    apex_pool_wish(&arena->cache, freeing, now, wish) &&
-                    !compress_suits(wish->bytes);
+    bool has_forecast = pool_is_open() && arena->allowance &&
+                        apex_pool_predict(&arena->cache, freeing, now, forecast) &&
+                        !compress_suits(forecast->bytes);
     unlock();
-    return has_wish;
+    return has_forecast;
 }
 
 /* Spends time that the thread would have waited anyway. The queue is drained. */
 static void allocate_ahead(struct arena *arena, size_t freeing) {
     CUevent work_done = NULL;
-    struct apex_pool_wish wish;
-    for (int i = 0; i < APEX_POOL_AHEAD_PER_WAIT && next_wish(arena, freeing, &wish); i++) {
+    struct apex_pool_forecast forecast;
+    for (int i = 0; i < APEX_POOL_AHEAD_PER_WAIT && next_forecast(arena, freeing, &forecast); i++) {
         CUdeviceptr address = 0;
         if ((!work_done && arena_record_event(arena, &work_done) != CUDA_SUCCESS) ||
             driver.cuEventQuery(work_done) != CUDA_ERROR_NOT_READY ||
-            driver.cuMemAlloc_v2(&address, wish.bytes) != CUDA_SUCCESS)
+            driver.cuMemAlloc_v2(&address, forecast.bytes) != CUDA_SUCCESS)
             return;
         lock();
-        bool is_added = arena_add_ahead(arena, &wish, address),
+        bool is_added = arena_add_ahead(arena, &forecast, address),
              starts_releaser = releaser_claim_start();
         unlock();
         if (!is_added)
@@ -161,14 +162,15 @@ static word before_synchronize(CUcontext context) {
     word id = current_context_id();
     lock();
     struct arena *arena = arena_find(id);
-    struct apex_pool_wish wish;
-    bool has_wish = arena && !activity_is_quiet(id) && pool_is_open() &&
-                    apex_pool_wish(&arena->cache, 0, ticks_now(), &wish) && context_use_begin();
+    struct apex_pool_forecast forecast;
+    bool has_forecast = arena && !activity_is_quiet(id) && pool_is_open() &&
+                        apex_pool_predict(&arena->cache, 0, ticks_now(), &forecast) &&
+                        context_use_begin();
     unlock();
     if (!arena)
         return 0;
     activity_begin_wait();
-    if (has_wish) {
+    if (has_forecast) {
         drain_for(ORDER(AFTER_CONTEXT));
         allocate_ahead(arena, 0);
         context_use_end();

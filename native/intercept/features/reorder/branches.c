@@ -64,16 +64,16 @@ static const struct work *describe(struct queued_launch *const *launches, const 
 }
 
 static void await_answer(void) {
-    if (mail_is_expected())
+    if (answer_is_expected())
         reorder_keep_queueing();
-    reorder_report(mail_has_reader() ? APEX_ANALYSING : APEX_NO_SCHEDULER);
+    reorder_report(messages_have_reader() ? APEX_ANALYSING : APEX_NO_SCHEDULER);
 }
 
 static void ask(struct branches *branches, const struct work *work, word hash) {
-    if (branches->count == MAX_STRUCTURES || !mail_has_reader())
+    if (branches->count == MAX_STRUCTURES || !messages_have_reader())
         return;
     struct structure *structure = calloc(1, sizeof *structure);
-    if (structure && plan_ask(&structure->plan, work, APEX_LETTER_BATCH)) {
+    if (structure && plan_ask(&structure->plan, work, APEX_MESSAGE_BATCH)) {
         structure->asked_with = hash;
         branches->structures[branches->count++] = structure;
     } else {

@@ -53,18 +53,18 @@ static struct code *code_in(struct origin *origin, void *handle) {
 struct code *code_of(void *handle) { return code_in(origin_of_kernel(handle), handle); }
 
 static void ask(struct code *code, struct origin *image) {
-    struct apex_letter letter = {.kind = APEX_LETTER_KERNEL,
-                                 .about = image_copy_letter(image),
-                                 .detail = driver_architecture(current_device())};
-    if (letter.about)
-        code->question = mail_send(letter, &(struct iovec){code->name, strlen(code->name)}, 1);
+    struct apex_message message = {.kind = APEX_MESSAGE_KERNEL,
+                                   .about = image_copy_message(image),
+                                   .detail = driver_architecture(current_device())};
+    if (message.about)
+        code->question = message_send(message, &(struct iovec){code->name, strlen(code->name)}, 1);
     code->stage = code->question.number ? CODE_ASKED : CODE_KNOWN;
     code->barrier = APEX_BARRIER_NO_CODE;
 }
 
 static void take_answer(struct code *code) {
     size_t bytes = 0;
-    code->footprint = mail_answer(&code->question, sizeof *code->footprint, &bytes);
+    code->footprint = message_answer(&code->question, sizeof *code->footprint, &bytes);
     if (!code->footprint)
         return;
     const struct apex_footprint_word *words = (void *)(code->footprint + 1);
@@ -79,7 +79,7 @@ static void take_answer(struct code *code) {
 struct code *code_advance_analysis(void *handle) {
     struct origin *origin = origin_of_kernel(handle);
     struct code *code = code_in(origin, handle);
-    if (code && code->stage == CODE_UNASKED && mail_has_reader())
+    if (code && code->stage == CODE_UNASKED && messages_have_reader())
         ask(code, origin->image);
     else if (code && code->stage == CODE_ASKED)
         take_answer(code);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "queue/launches.h"
-#include "record/mail.h"
+#include "record/messages.h"
 #include "state/images.h"
 
 /* CUDA's limit, and room to read a last word that is short. */

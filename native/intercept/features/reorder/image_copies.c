@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "record/mail.h"
+#include "record/messages.h"
 #include "state/driver.h"
 
 enum { MAX_COPIED_BYTES = 512 << 20 };
@@ -14,7 +14,7 @@ struct image_copy {
     void *owned; /* unless the bytes are the runtime's */
     size_t size;
     uint64_t head_checksum; /* tells if the runtime's have since made way for others */
-    uint32_t letter;
+    uint32_t message;
 };
 
 static size_t copied_bytes;
@@ -49,13 +49,13 @@ struct note *image_copy_make(struct image_bytes image) {
     return &copy->note;
 }
 
-uint32_t image_copy_letter(struct origin *image) {
+uint32_t image_copy_message(struct origin *image) {
     struct image_copy *copy = image ? (struct image_copy *)image->notes[APEX_REORDER] : NULL;
     if (copy && copy->bytes) {
-        struct apex_letter letter = {.kind = APEX_LETTER_IMAGE, .detail = copy->head_checksum};
-        copy->letter =
-            mail_send(letter, &(struct iovec){(void *)copy->bytes, copy->size}, 1).number;
+        struct apex_message message = {.kind = APEX_MESSAGE_IMAGE, .detail = copy->head_checksum};
+        copy->message =
+            message_send(message, &(struct iovec){(void *)copy->bytes, copy->size}, 1).number;
         drop_bytes(copy);
     }
-    return copy ? copy->letter : 0;
+    return copy ? copy->message : 0;
 }

@@ -4,5 +4,5 @@
 #include "state/images.h"
 
 struct note *image_copy_make(struct image_bytes image);
-/* Needs `images_lock`. Sends it to the scheduler, once. Returns the letter's number, or 0. */
-uint32_t image_copy_letter(struct origin *image);
+/* Needs `images_lock`. Sends it to the scheduler, once. Returns the message's number, or 0. */
+uint32_t image_copy_message(struct origin *image);

@@ -41,7 +41,7 @@ enum queue_interest reorder_review(struct review review) {
     uint64_t now = ticks_now();
     if (!review.has_long_runs || has_stepped_aside(APEX_BATCH))
         return NO_INTEREST;
-    if (now > PEEK(next_attempt) && mail_has_reader()) {
+    if (now > PEEK(next_attempt) && messages_have_reader()) {
         POKE(next_attempt, now + ticks_in_microseconds(BETWEEN_ATTEMPTS));
         reorder_keep_queueing();
     }

@@ -26,8 +26,8 @@ static void conclude(struct comparison *comparison, const struct plan *plan) {
     comparison->outcome = is_kept ? PLAN_IS_FASTER : PLAN_IS_SLOWER;
     comparison_free(comparison);
     struct apex_plan_times times = {best[false], best[true], is_kept};
-    mail_send((struct apex_letter){.kind = APEX_LETTER_TIMES, .about = plan->question.number},
-              &(struct iovec){&times, sizeof times}, 1);
+    message_send((struct apex_message){.kind = APEX_MESSAGE_TIMES, .about = plan->question.number},
+                 &(struct iovec){&times, sizeof times}, 1);
     reorder_report(is_kept ? APEX_ACTIVE : APEX_NO_GAIN);
 }
 

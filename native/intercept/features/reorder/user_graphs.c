@@ -149,13 +149,13 @@ int user_graph_destroy(struct entry *entry, word *args) {
 
 static void ask_when_analysed(struct user_graph *user) {
     uint64_t answers = PEEK(segment->answers_written);
-    reorder_report(mail_has_reader() ? APEX_ANALYSING : APEX_NO_SCHEDULER);
-    if (answers == user->answers_seen || !mail_has_reader())
+    reorder_report(messages_have_reader() ? APEX_ANALYSING : APEX_NO_SCHEDULER);
+    if (answers == user->answers_seen || !messages_have_reader())
         return;
     user->answers_seen = answers;
     graph_copy_describe(user->copy);
     if (!user->copy->work.is_pending &&
-        !plan_ask(&user->plan, &user->copy->work, APEX_LETTER_GRAPH))
+        !plan_ask(&user->plan, &user->copy->work, APEX_MESSAGE_GRAPH))
         retire(user);
 }
 

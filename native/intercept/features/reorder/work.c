@@ -157,14 +157,14 @@ void work_count_launches(uint32_t examined, uint32_t resolved) {
     ADD(segment->counters.launches_resolved, resolved);
 }
 
-bool plan_ask(struct plan *plan, const struct work *work, enum apex_letter_kind kind) {
+bool plan_ask(struct plan *plan, const struct work *work, enum apex_message_kind kind) {
     const struct apex_work *list = &work->list;
     struct apex_work_counts counts = {list->task_count, list->span_count, list->order_count};
     struct iovec parts[] = {{&counts, sizeof counts},
                             {list->tasks, list->task_count * sizeof *list->tasks},
                             {list->spans, list->span_count * sizeof *list->spans},
                             {list->order, list->order_count * sizeof *list->order}};
-    plan->question = mail_send((struct apex_letter){.kind = kind}, parts, COUNT_OF(parts));
+    plan->question = message_send((struct apex_message){.kind = kind}, parts, COUNT_OF(parts));
     return plan->question.number;
 }
 
@@ -177,7 +177,7 @@ bool plan_receive(struct plan *plan) {
     size_t bytes = 0;
     if (plan->head)
         return true;
-    plan->head = mail_answer(&plan->question, sizeof *plan->head, &bytes);
+    plan->head = message_answer(&plan->question, sizeof *plan->head, &bytes);
     if (plan->head) {
         plan->edges = (const struct apex_edge *)(plan->head + 1);
         plan->edge_count = (uint32_t)((bytes - sizeof *plan->head) / sizeof *plan->edges);

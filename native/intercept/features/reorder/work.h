@@ -2,7 +2,7 @@
 #pragma once
 
 #include "queue/launches.h"
-#include "record/mail.h"
+#include "record/messages.h"
 
 /* The owner provides `tasks` and `order`. */
 struct work {
@@ -29,8 +29,8 @@ void work_add_barrier(struct work *work, const char *name);
 word work_hash(const struct work *work);
 void work_count_launches(uint32_t examined, uint32_t resolved);
 
-/* False if the letter could not be sent. */
-bool plan_ask(struct plan *plan, const struct work *work, enum apex_letter_kind kind);
+/* False if the message could not be sent. */
+bool plan_ask(struct plan *plan, const struct work *work, enum apex_message_kind kind);
 /* Its edges are as yet unchecked. */
 bool plan_receive(struct plan *plan);
 /* It failed the check against the very work that it was made for. */

@@ -1,4 +1,4 @@
-#include "letters.h"
+#include "messages.h"
 
 /* Every step can be undone, so a change to any one byte always shows. */
 uint64_t apex_checksum(uint64_t seed, const void *bytes, size_t size) {

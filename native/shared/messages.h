@@ -1,8 +1,8 @@
-/* What the shim and the control plane send each other. Beside a segment `NAME.apex`, letter N is
+/* What the shim and the control plane send each other. Beside a segment `NAME.apex`, message N is
  * the file `NAME.N.ask`, and its answer `NAME.N.answer`. The reader removes each. cffi parses this
  * file too, so it holds plain declarations only. */
-#ifndef APEX_LETTERS_H
-#define APEX_LETTERS_H
+#ifndef APEX_MESSAGES_H
+#define APEX_MESSAGES_H
 
 #include <stddef.h>
 #include <stdint.h>
@@ -11,20 +11,20 @@
 #define APEX_MAX_IMAGE_BYTES 268435456
 #define APEX_IMAGE_HEAD_BYTES 4096
 
-enum apex_letter_kind {
-    APEX_LETTER_IMAGE,  /* a module's bytes. `detail`: the checksum of its head when it loaded */
-    APEX_LETTER_KERNEL, /* a name, answered by apex_footprint. `detail`: the architecture */
-    APEX_LETTER_BATCH,  /* apex_work_counts, tasks, spans and order, answered by apex_plan_head */
-    APEX_LETTER_GRAPH,  /* the same, for a graph of the program's own */
-    APEX_LETTER_TIMES,  /* apex_plan_times */
-    APEX_LETTER_PACKED_CODE /* some entries of a fatbin, answered by apex_code_check */
+enum apex_message_kind {
+    APEX_MESSAGE_IMAGE,  /* a module's bytes. `detail`: the checksum of its head when it loaded */
+    APEX_MESSAGE_KERNEL, /* a name, answered by apex_footprint. `detail`: the architecture */
+    APEX_MESSAGE_BATCH,  /* apex_work_counts, tasks, spans and order, answered by apex_plan_head */
+    APEX_MESSAGE_GRAPH,  /* the same, for a graph of the program's own */
+    APEX_MESSAGE_TIMES,  /* apex_plan_times */
+    APEX_MESSAGE_PACKED_CODE /* some entries of a fatbin, answered by apex_code_check */
 };
 
-struct apex_letter {
+struct apex_message {
     uint64_t nonce; /* the answer begins with the checksum of its other bytes, seeded with this */
     uint64_t detail;
     uint32_t kind;
-    uint32_t about; /* the letter that held a kernel's image, or the work that was timed */
+    uint32_t about; /* the message that held a kernel's image, or the work that was timed */
 };
 
 struct apex_code_check {
@@ -63,7 +63,7 @@ struct apex_plan_times {
     uint64_t is_kept;
 };
 
-/* letters.c */
+/* messages.c */
 uint64_t apex_checksum(uint64_t seed, const void *bytes, size_t size);
 
 #endif

@@ -1,4 +1,4 @@
-#include "record/mail.h"
+#include "record/messages.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -18,17 +18,17 @@
 enum { MAX_ANSWER_BYTES = 1 << 20, PATIENCE_MICROSECONDS = 20000000 };
 
 static struct spinlock sending;
-static uint32_t letters_sent;
+static uint32_t messages_sent;
 static uint64_t last_sent;
 
-bool mail_has_reader(void) {
+bool messages_have_reader(void) {
     uint64_t heartbeat = PEEK(segment->scheduler_heartbeat);
     return heartbeat && *segment_path() &&
            excess(ticks_now(), heartbeat) < APEX_SCHEDULER_SECONDS * ticks_per_second;
 }
 
-bool mail_is_expected(void) {
-    return mail_has_reader() &&
+bool answer_is_expected(void) {
+    return messages_have_reader() &&
            ticks_now() < PEEK(last_sent) + ticks_in_microseconds(PATIENCE_MICROSECONDS);
 }
 
@@ -54,7 +54,7 @@ static void restore_caller(struct caller caller) {
     errno = caller.error;
 }
 
-static bool write_letter(const char *path, const struct iovec *parts, int count) {
+static bool write_message(const char *path, const struct iovec *parts, int count) {
     size_t bytes = 0;
     for (int i = 0; i < count; i++)
         bytes += parts[i].iov_len;
@@ -68,17 +68,17 @@ static bool write_letter(const char *path, const struct iovec *parts, int count)
     return is_whole;
 }
 
-struct question mail_send(struct apex_letter letter, const struct iovec *parts, int count) {
-    struct iovec all[1 + MAX_LETTER_PARTS] = {{&letter, sizeof letter}};
+struct question message_send(struct apex_message message, const struct iovec *parts, int count) {
+    struct iovec all[1 + MAX_MESSAGE_PARTS] = {{&message, sizeof message}};
     memcpy(all + 1, parts, (size_t)count * sizeof *parts);
     struct caller caller = shield_caller();
     spin_lock(&sending);
-    letter.nonce = hash_add(ticks_now(), letters_sent);
-    struct question question = {0, letter.nonce, PEEK(segment->answers_written)};
+    message.nonce = hash_add(ticks_now(), messages_sent);
+    struct question question = {0, message.nonce, PEEK(segment->answers_written)};
     char path[PATH_MAX];
-    if (name_file(path, letters_sent + 1, "ask") && write_letter(path, all, count + 1)) {
-        question.number = ++letters_sent;
-        POKE(segment->letters_sent, letters_sent);
+    if (name_file(path, messages_sent + 1, "ask") && write_message(path, all, count + 1)) {
+        question.number = ++messages_sent;
+        POKE(segment->messages_sent, messages_sent);
         POKE(last_sent, ticks_now());
     }
     spin_unlock(&sending);
@@ -102,7 +102,7 @@ static void *read_answer(int file, uint64_t nonce, size_t least_bytes, size_t *b
     return NULL;
 }
 
-void *mail_answer(struct question *question, size_t least_bytes, size_t *bytes) {
+void *message_answer(struct question *question, size_t least_bytes, size_t *bytes) {
     uint64_t answers = PEEK(segment->answers_written);
     char path[PATH_MAX];
     if (answers == question->answers_seen || !name_file(path, question->number, "answer"))
