@@ -11,7 +11,7 @@ C_FILES = $(shell find native tests apex -name '*.[ch]' -o -name '*.cu')
 LIBRARY := $(DESTDIR)$(PREFIX)/lib/libapex.so
 SHIM := apex/apex_gpu/native/libapex.so
 
-.PHONY: build demo test test-all lint wheel install uninstall clean
+.PHONY: build bytecode demo test test-all lint wheel install uninstall clean
 .NOTPARALLEL:
 
 build: $(VENV)/.built
@@ -34,10 +34,14 @@ $(VENV)/.with-%: pyproject.toml | $(BIN)/python
 demo: build
 	$(BIN)/apex demo
 
-test: $(VENV)/.with-test build
+# The tests start Python thousands of times, and it may be set to write no bytecode by itself.
+bytecode: $(VENV)/.with-test build
+	$(BIN)/python -m compileall -q apex
+
+test: bytecode
 	$(PYTEST) -m 'not slow' $(TESTS)
 
-test-all: $(VENV)/.with-test build
+test-all: bytecode
 	$(PYTEST) $(TESTS)
 
 lint: $(VENV)/.with-lint build

@@ -70,6 +70,7 @@ def test_contenders_run_the_same_steps_and_match(programs, tmp_path):
     assert any((tmp_path / "recordings" / "launching-eager").iterdir())
 
 
+@pytest.mark.slow
 def test_energy_a_step_comes_from_the_counter(programs):
     done = programs("counting", "", "--seconds", "2", "--rounds", "1", "--warm-up", "0.2")
     plain = done.programs["counting"]["contenders"]["plain"]
@@ -101,6 +102,7 @@ def test_a_hung_contender_is_killed(programs, sim_env):
     assert all(each.get("APEX_DIR") != sim_env["APEX_DIR"] for each in environments)
 
 
+@pytest.mark.slow
 def test_outputs_that_prove_nothing_are_not_called_the_same(programs):
     done = programs("random,nan,copies", "plain-again")
     assert done.returncode == 0
@@ -205,6 +207,7 @@ def test_endurance_compares_bits_in_every_round_and_reports_the_tail(bench):
         assert found["server", name]["latency_seconds"] == {"p50": 0.001, "p99": 0.5}
 
 
+@pytest.mark.slow
 def test_the_server_answers_through_its_workers():
     pytest.importorskip("torch")
     server = serving(Settings(rehearsal=True))

@@ -132,6 +132,7 @@ def test_an_interrupt_stops_the_job_and_keeps_finished_rounds(apex_command, sim_
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 
+@pytest.mark.slow
 def test_steps_stop_a_job_that_would_run_on(compare):
     job = shell(f"echo started; exec {' '.join(DEMO)} 1000000000")
     done = compare("--json", "--steps", "20", *job)

@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from apex_gpu.bench.contenders import select_contenders
 from apex_gpu.bench.memory.table import memory_lines
 from apex_gpu.bench.memory.turns import MemoryResult, run_contenders
@@ -18,6 +20,7 @@ main(1)
 print(json.dumps({"name": "a step", "seconds": 0.5, "digest": f"1{fault}"}))"""
 
 
+@pytest.mark.slow
 def test_each_contender_has_a_turn_and_fails_alone(sim_env, tmp_path):
     space = Workspace(tmp_path, sim_env, sys.executable, 5, machine=None, simulated=True)
     faults = [f"{fault}:plain:FAULT={fault}" for fault in ("hang", "crash", "wrong")]

@@ -10,6 +10,7 @@ WITH_INPUT = [case for case in cases.CASES if case.small and case.command != "do
 
 
 @pytest.mark.parametrize("case", WITH_INPUT, ids=lambda case: f"{case.command} {case.unit}")
+@pytest.mark.slow
 def test_each_case_runs(case, monkeypatch):
     monkeypatch.setattr(cases, "GOVERNED_SECONDS", 0)
     with empty_sandbox() as sandbox:
@@ -24,6 +25,7 @@ def test_the_recordings_hold_what_the_table_says():
     assert snapshot.problems == []
 
 
+@pytest.mark.slow
 def test_the_table_has_both_sizes():
     *_, line = measurements("off", rounds=1)
     assert line.startswith("off") and line.count("MiB") == 2

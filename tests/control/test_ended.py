@@ -76,6 +76,7 @@ def test_kernels_past_the_limit_count_together(run, live_and_end):
 
 
 @pytest.mark.parametrize("cap", [1 << 30, 2000], ids=["recording", "past its cap"])
+@pytest.mark.slow
 def test_memory_stops_growing(run, live_and_end, tmp_path, cap):
     def held_after(count):
         for pid in range(count):

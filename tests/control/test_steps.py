@@ -197,6 +197,7 @@ def test_no_pattern_no_steps():
 
 
 @pytest.mark.parametrize("batch", [7_001, 10**7])
+@pytest.mark.slow
 def test_the_count_is_exact_across_many_windows(batch):
     count = 3 * CAPACITY // len(TRAIN)
     assert training(count).analysed(batch=batch).steps.count == count

@@ -146,6 +146,7 @@ def test_a_driver_that_shows_no_locks_has_its_clock_used_on_request(machine):
 
 
 @pytest.mark.parametrize("is_daemon", [True, False])
+@pytest.mark.slow
 def test_it_governs_once_nvml_has_started(machine, is_daemon):
     late = {"APEX_SIM_FAIL": "nvmlInit:1:9,nvmlInit:2:9,nvmlInit:3:9"}
     if is_daemon:

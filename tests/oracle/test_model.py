@@ -90,6 +90,7 @@ def test_a_plain_cache_is_matched_at_its_best_cap():
 
 
 @pytest.mark.parametrize("name", HELD_OUT)
+@pytest.mark.slow
 def test_it_halves_a_plain_caches_misses_or_bytes_on_held_out_traces(name):
     assert compare(name).meets_goal
 

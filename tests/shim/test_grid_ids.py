@@ -52,6 +52,7 @@ def for_architectures(*names):
 
 
 @pytest.mark.parametrize(("reads", "shift"), [(0, 0), (1, 0), (1, 32)])
+@pytest.mark.slow
 def test_machine_code_of_every_architecture(compiled, reads, shift):
     image = compiled(reads, *for_architectures(*ARCHITECTURES), shift=shift)
     cubins = {each.architecture: each.unpack() for each in fatbin.entries(image)}

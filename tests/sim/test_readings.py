@@ -3,6 +3,7 @@
 import time
 
 import pynvml
+import pytest
 from cuda.bindings import driver as cu
 
 from apex_gpu.analysis import nvml
@@ -68,6 +69,7 @@ def test_a_failed_start_is_tried_less_and_less_often_until_it_works(monkeypatch)
 
 
 @simulated(devices=2, fail="nvmlInit:1:9,nvmlDeviceGetCount:1,nvmlDeviceGetHandleByIndex:2:15")
+@pytest.mark.slow
 def test_each_step_of_the_start_is_tried_again():
     reader, stages = GpuReader(), {}
 

@@ -74,6 +74,7 @@ def launch(start, apex_command, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_pods_command_serves_two_ranks_with_their_own_gpus(launch, tmp_path):
     (container,) = yaml.safe_load((DASHBOARDS / "pod.yaml").read_text())["spec"]["containers"]
     words = [*container["command"], *container["args"]]
@@ -88,6 +89,7 @@ def test_the_pods_command_serves_two_ranks_with_their_own_gpus(launch, tmp_path)
     assert seen == [("train", "0", "0"), ("train", "1", "1")]
 
 
+@pytest.mark.slow
 def test_the_sbatch_script_merges_two_nodes_and_names_the_straggler(launch):
     slurm = {"JOB_ID": "77", "JOB_NODELIST": "both", "JOB_NUM_NODES": "2", "GPUS_ON_NODE": "1"}
     report, errors = launch(

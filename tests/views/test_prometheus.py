@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
 import psutil
+import pytest
 
 from views.harness import DASHBOARDS, ROOT, eventually, get, needs
 
@@ -53,6 +54,7 @@ def start_prometheus(start, folder, target):
     return call
 
 
+@pytest.mark.slow
 def test_every_grafana_query_has_data_for_a_simulated_job(start, start_job, serve, tmp_path):
     url = serve(APEX_SIM_DEVICES="2").url
     ranks = [

@@ -81,6 +81,7 @@ def test_a_bad_option_gets_one_line(start, option):
     assert len(child.communicate()[1].splitlines()) == 1 and child.returncode == 2
 
 
+@pytest.mark.slow
 def test_the_picture_is_self_contained(job, start, tmp_path):
     child = start(sys.executable, ROOT / "scripts/dashboard_picture.py", "a.svg", "--seconds", "4")
     assert (child.communicate()[1], child.returncode) == ("", 0)

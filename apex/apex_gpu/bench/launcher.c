@@ -1,16 +1,11 @@
 /* Times cuLaunchKernel. It needs no CUDA headers, and answers the same requests as the Python
  * worker: a line such as ["bursts", {"seconds": 0.1}] in, a line of JSON out. */
+#include <link.h>
 #include <string.h>
 
 #include "plain_driver.h"
 
 enum { BURST = 256, BLOCK = 32, SHORT_JOB_LAUNCHES = 400, MAX_SAMPLES = 1 << 18 };
-
-#if defined(__x86_64__)
-#define FIRST_GLIBC "GLIBC_2.2.5"
-#else
-#define FIRST_GLIBC "GLIBC_2.17"
-#endif
 
 static const char ptx[] = ".version 7.0\n.target sm_52\n.address_size 64\n"
                           ".visible .entry count(.param .u64 counter, .param .u32 term)\n{\n"
@@ -124,15 +119,16 @@ static void synchronized(double seconds) {
     printf("{\"launch_then_synchronize\": %g}\n", median(samples, count));
 }
 
+/* Every look-up gives the shim's stub, but that has the driver's symbol. */
 static launch_function drivers_own_launch(void) {
-    void *loader = dlopen("libdl.so.2", RTLD_NOW);
-    void *(*own_dlsym)(void *, const char *) =
-        loader ? (void *(*)(void *, const char *))dlvsym(loader, "dlsym", FIRST_GLIBC) : NULL;
-    void *function = own_dlsym ? own_dlsym(driver, "cuLaunchKernel") : NULL;
-    Dl_info owner;
-    if (!function || !dladdr(function, &owner) || !strstr(owner.dli_fname, "libcuda"))
+    Dl_info library;
+    const ElfW(Sym) *symbol = NULL;
+    if (!dladdr1(find("cuLaunchKernel"), &library, (void **)&symbol, RTLD_DL_SYMENT) || !symbol)
         fail("the driver's own cuLaunchKernel was not found", -1);
-    return (launch_function)function;
+    launch_function own = (launch_function)((char *)library.dli_fbase + symbol->st_value);
+    if (getenv("APEX_OBSERVE") && own == launch_kernel)
+        fail("the shim's cuLaunchKernel was taken for the driver's", -1);
+    return own;
 }
 
 /* Two processes differ by more than the hook costs, so this sets the hook against the driver's

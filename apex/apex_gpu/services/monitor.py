@@ -91,7 +91,7 @@ class _ProcessReader:
 
     def send(self, alive: bool = True) -> None:
         state = self.segment.read_state(alive)
-        if self.segment.word("letters_sent"):
+        if self.segment.word("messages_sent"):
             self._schedule = published_schedule(self.segment.path) or self._schedule
             state = replace(state, schedule=self._schedule)
         records = np.frombuffer(b"".join(batch.data for batch in self._batches), RECORD)

@@ -37,7 +37,7 @@ class CallLog:
         self._times = np.maximum.accumulate(calls["time"] + calls["wait"])
         self._starts = np.minimum(np.maximum(calls["time"], np.roll(self._times, 1)), self._times)
         self.held = np.zeros(len(calls), np.int64)  # afterwards
-        self.stocked = np.zeros(len(calls), np.int64)  # during its wait
+        self.added_ahead = np.zeros(len(calls), np.int64)  # during its wait
         self.misses: list[tuple[int, int]] = []  # the call and the size
         self.releases: list[tuple[int, int]] = []
         self.wasted: list[int] = []
@@ -46,7 +46,7 @@ class CallLog:
         times = self._times
         first = max(1, int(times.searchsorted(times[0] + WARM_UP * (times[-1] - times[0]))))
         byte_seconds = self.held[first - 1 : -1] @ np.diff(times[first - 1 :])
-        byte_seconds += self.stocked[first:] @ (times - self._starts)[first:]
+        byte_seconds += self.added_ahead[first:] @ (times - self._starts)[first:]
         misses, releases = (
             np.array([size for call, size in each if call >= first])
             for each in (self.misses, self.releases)
@@ -55,7 +55,7 @@ class CallLog:
             misses=len(misses) + sum(call >= first for call in self.wasted),
             mean_bytes=float(byte_seconds / (times[-1] - times[first - 1])),
             peak_bytes=int(
-                max(self.held[-1], (self.held[:-1] + self.stocked[1:])[first - 1 :].max())
+                max(self.held[-1], (self.held[:-1] + self.added_ahead[1:])[first - 1 :].max())
             ),
             driver_seconds=driver_seconds(misses, releases),
         )
@@ -144,4 +144,4 @@ def _allocate_ahead(
         if wait < 0:
             log.misses.append((index, size))
         pool.add_ahead(SHOWN if wait < 0 else HIDDEN, now)
-        log.stocked[index] += size
+        log.added_ahead[index] += size

@@ -65,9 +65,9 @@ def foresight(calls: Array, price: float) -> Score:
         pays = size * (times[miss] - calls["time"][earlier]) < price * costs[miss]
         if len(usable := earlier[pays & (spare[earlier] >= costs[miss])]):
             spare[usable[-1]] -= costs[miss]
-            log.stocked[usable[-1]] += size
+            log.added_ahead[usable[-1]] += size
             changes[miss] -= size
         else:
             log.misses.append((miss, size))
-    log.held[:] = (changes + log.stocked).cumsum()
+    log.held[:] = (changes + log.added_ahead).cumsum()
     return log.score()
