@@ -15,6 +15,8 @@ from bench.stand_ins import LAUNCHES_PER_STEP
 
 BRIEF = ["--rounds", "2", "--seconds", "0.02"]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def bench(sim_env, tmp_path):
@@ -70,7 +72,6 @@ def test_contenders_run_the_same_steps_and_match(programs, tmp_path):
     assert any((tmp_path / "recordings" / "launching-eager").iterdir())
 
 
-@pytest.mark.slow
 def test_energy_a_step_comes_from_the_counter(programs):
     done = programs("counting", "", "--seconds", "2", "--rounds", "1", "--warm-up", "0.2")
     plain = done.programs["counting"]["contenders"]["plain"]
@@ -92,7 +93,6 @@ def test_a_failing_contender_or_program_stops_nothing_else(programs):
     assert done.saved["launch_bound"].keys() == {"plain-again", "wrong"}
 
 
-@pytest.mark.slow
 def test_a_hung_contender_is_killed(programs, sim_env):
     done = programs("counting", "", "--variant", "hang:plain:FAULT=hang", "--timeout", "8")
     results = done.programs["counting"]["contenders"]
@@ -102,7 +102,6 @@ def test_a_hung_contender_is_killed(programs, sim_env):
     assert all(each.get("APEX_DIR") != sim_env["APEX_DIR"] for each in environments)
 
 
-@pytest.mark.slow
 def test_outputs_that_prove_nothing_are_not_called_the_same(programs):
     done = programs("random,nan,copies", "plain-again")
     assert done.returncode == 0
@@ -192,7 +191,6 @@ def test_every_catalog_entry_names_a_function():
         assert f"def {function}(settings" in (folder / f"{module}.py").read_text()
 
 
-@pytest.mark.slow
 def test_endurance_compares_bits_in_every_round_and_reports_the_tail(bench):
     variant = "--variant=wrong:plain:FAULT=wrong"
     done = bench("endurance", "--only", "launching,counting", "--seconds", "2", variant)
@@ -207,7 +205,6 @@ def test_endurance_compares_bits_in_every_round_and_reports_the_tail(bench):
         assert found["server", name]["latency_seconds"] == {"p50": 0.001, "p99": 0.5}
 
 
-@pytest.mark.slow
 def test_the_server_answers_through_its_workers():
     pytest.importorskip("torch")
     server = serving(Settings(rehearsal=True))

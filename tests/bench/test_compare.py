@@ -44,6 +44,7 @@ def test_it_says_first_how_often_it_runs_and_takes_turns(compare, tmp_path):
     assert "APEX saw no CUDA process" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_cuda_job_gets_every_figure(compare):
     job = shell(f"{' '.join(DEMO)} 100; sleep 0.5")
     options = ["--simulate", "--json", "--match", r'"values": (\[.*\])']
@@ -61,6 +62,7 @@ def test_a_cuda_job_gets_every_figure(compare):
     assert 30 < watts < 700
 
 
+@pytest.mark.slow
 def test_memory_and_cpu_time_are_those_of_the_jobs_children(compare):
     child = "import time\ndata = b'x' * (300 << 20)\nwhile time.process_time() < 0.3: pass"
     done = compare("--json", *shell(f'{sys.executable} -c "{child}"; true'))

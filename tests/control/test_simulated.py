@@ -142,6 +142,7 @@ def test_a_failing_nvml_field_is_named(apex, report):
     assert report()["energy"] is None and report()["gpus"][0]["power_watts"] > 0
 
 
+@pytest.mark.slow
 def test_demo_says_that_it_is_simulated(apex):
     done = apex("demo", "--simulate")
     assert done.returncode == 0

@@ -25,6 +25,8 @@ LAUNCHES_BEFORE_REST = 1 + 20 * WORK
 # Longer than any interval that APEX polls at.
 WINDOW_SECONDS = 1.1
 
+pytestmark = pytest.mark.slow
+
 
 def context_switches(processes):
     threads = (path for each in processes for path in Path(f"/proc/{each.pid}/task").iterdir())

@@ -15,6 +15,8 @@ from apex_gpu.services.governor.tenancy import HOST_PID_NAMESPACE
 from control.waiting import wait_until
 from governor.machine import APEX, NEW_DRIVER, POWER_ONLY, PROGRAM, TESTS, TOP
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_governed_run_saves_energy_reports_it_and_restores(machine):
     report = machine.folder / "report.json"
@@ -146,7 +148,6 @@ def test_a_driver_that_shows_no_locks_has_its_clock_used_on_request(machine):
 
 
 @pytest.mark.parametrize("is_daemon", [True, False])
-@pytest.mark.slow
 def test_it_governs_once_nvml_has_started(machine, is_daemon):
     late = {"APEX_SIM_FAIL": "nvmlInit:1:9,nvmlInit:2:9,nvmlInit:3:9"}
     if is_daemon:

@@ -22,6 +22,8 @@ MOMENTS, LANES = 100, 4
 QUICK_WINDOW = 0.12
 FOUND = (TOP[0], 640_000)
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def in_lanes(sim_env, tmp_path):
@@ -54,7 +56,6 @@ def wait_until_unlocked(machine):
             fcntl.flock(lock, fcntl.LOCK_EX)
 
 
-@pytest.mark.slow
 def test_killing_the_governor_at_seeded_moments(in_lanes):
     def lane(machine, found, seeds):
         job = machine.start_job()
@@ -70,7 +71,6 @@ def test_killing_the_governor_at_seeded_moments(in_lanes):
     in_lanes(lane, range(MOMENTS))
 
 
-@pytest.mark.slow
 def test_killing_the_job_at_seeded_moments(in_lanes):
     def lane(machine, found, seeds):
         governor = machine.start_governor()
@@ -87,7 +87,6 @@ def test_killing_the_job_at_seeded_moments(in_lanes):
 
 
 @pytest.mark.parametrize("knob", ["clock", "power"])
-@pytest.mark.slow
 def test_a_kill_before_each_line_of_a_change(machine, knob):
     machine.call("nvmlDeviceSetPowerManagementLimit", FOUND[1])
     for line in itertools.count(1):
@@ -130,7 +129,6 @@ def test_a_signal_to_the_governor_and_its_watchdog_alike(machine, name):
     job.finish()
 
 
-@pytest.mark.slow
 def test_a_governor_that_hangs_is_undone_and_can_carry_on(machine):
     machine.start_job()
     governor = machine.start_governor(env=POWER_ONLY)
@@ -244,7 +242,6 @@ POWER_CALLS = [
 ERRORS = sorted(pynvml.NVMLError._valClassMapping)
 
 
-@pytest.mark.slow
 def test_every_nvml_call_and_every_error_in_turn_leaves_the_job_running(in_lanes):
     always = [(call, 0, pynvml.NVML_ERROR_UNKNOWN) for call in CLOCK_CALLS + POWER_CALLS]
     # Each code from a setter that has worked once, so that there is something to restore.
