@@ -78,3 +78,8 @@ def test_the_users_files_do_not_hide_modules(arguments, sim_env, tmp_path):
     (scratch := tmp_path / "100%h").mkdir()
     env = {**sim_env, "TMPDIR": str(scratch)}
     subprocess.run(own_python.apex_command(*arguments), env=env, cwd=tmp_path, check=True)
+
+
+def test_a_refused_benchmark_leaves_no_file(apex, tmp_path):
+    assert apex("bench", "programs", "--only", "rnu", "--json", "results.json").returncode
+    assert not (tmp_path / "results.json").exists()

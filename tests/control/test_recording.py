@@ -54,6 +54,24 @@ def test_the_first_version_still_opens(apex):
     }
 
 
+def assert_includes(now, before, path="report"):
+    if isinstance(before, dict):
+        for key, value in before.items():
+            assert_includes(now[key], value, f"{path}.{key}")
+    elif isinstance(before, list):
+        for item, earlier in zip(now, before, strict=True):
+            assert_includes(item, earlier, f"{path}[]")
+    else:
+        assert now == before, path
+
+
+def test_a_recording_of_0_2_0_gives_all_that_its_own_report_had(apex):
+    """That release wrote both files, from the simulator. Never make them again."""
+    stored = Path(__file__).with_name("release-0.2.0.apexrec")
+    before = json.loads(stored.with_suffix(".json").read_text())
+    assert_includes(json.loads(apex("report", "--json", stored).stdout), before)
+
+
 def test_any_cut_leaves_the_whole_blocks_readable(recording):
     whole, counts = recording.read_bytes(), []
     for length in [0, 5, 12, 15, *range(20, len(whole), len(whole) // 15), len(whole) - 1]:

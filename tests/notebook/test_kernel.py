@@ -151,3 +151,14 @@ def test_a_summary_without_apex_says_how_to_start(sim_env):
 def test_importing_the_package_imports_nothing_else():
     code = "import sys; old = {*sys.modules}; import apex_gpu; print(*{*sys.modules} - old)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "apex_gpu\n"
+
+
+def test_a_kernel_that_0_2_0_installed_has_todays_command(apex, kernels):
+    apex("kernel", "install")
+    start = (
+        "import sys; sys.path = [*filter(None, sys.path)]; import runpy; "
+        "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
+    )
+    launcher = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    stored = [sys.executable, "-c", start, "apex_gpu", "kernel", "start", "--", *launcher]
+    assert json.loads((kernels / "apex" / "kernel.json").read_text())["argv"] == stored

@@ -1,7 +1,8 @@
 """Finds the launch that marks a step: one that comes once in each repeat of the sequence.
 
 Sequences repeat at several levels (layers, steps, logging intervals, epochs). The step is the
-outermost level, unless the level inside it looks like a step itself. docs/analysis.md has the rule.
+outermost level, unless the level inside it looks like a step itself.
+docs/internals/analysis.md has the rule.
 """
 
 from dataclasses import dataclass, replace

@@ -159,8 +159,11 @@ def _show_result(result: ProgramResult | MemoryResult, lines: Iterable[str]) -> 
 
 
 def _check_writable(path: Path) -> None:
-    """Before the wait, and without emptying an earlier result."""
+    """Before the wait, and without emptying an earlier result or leaving an empty file."""
+    is_new = not os.path.lexists(path)
     try:
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666))
+        if is_new:
+            path.unlink()
     except OSError as error:
         raise ApexError(f"cannot write {path}: {error.strerror}") from error

@@ -65,9 +65,10 @@ int on_log_callback(struct entry *entry, word *args) {
     struct listener *listener = wanted.next = listeners;
     while (listener && (listener->function != wanted.function || listener->data != wanted.data))
         listener = listener->next;
-    if (!listener && wanted.function && (listener = malloc(sizeof *listener))) {
-        *listener = wanted;
-        listeners = listener;
+    struct listener *added = !listener && wanted.function ? malloc(sizeof *added) : NULL;
+    if (added) {
+        *added = wanted;
+        listener = listeners = added;
     }
     unlock();
     if (listener) {

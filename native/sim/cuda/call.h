@@ -25,13 +25,20 @@ struct call {
     uint64_t start;
 };
 
+CUresult log_error(CUresult error);
+/* Inline, so that the static analyser sees that an error stays one. */
+static inline CUresult logged(CUresult error) {
+    log_error(error);
+    return error;
+}
+
 #define TRY(expression)                                                                            \
     do {                                                                                           \
         CUresult error_ = (expression);                                                            \
         if (error_ != CUDA_SUCCESS)                                                                \
             return error_;                                                                         \
     } while (0)
-#define REQUIRE(condition, error) TRY((condition) ? CUDA_SUCCESS : log_error(error))
+#define REQUIRE(condition, error) TRY((condition) ? CUDA_SUCCESS : logged(error))
 #define REQUIRE_VALUE(condition) REQUIRE(condition, CUDA_ERROR_INVALID_VALUE)
 #define REQUIRE_HANDLE(condition) REQUIRE(condition, CUDA_ERROR_INVALID_HANDLE)
 
@@ -86,7 +93,6 @@ void call_leave(const struct call *call);
 /* Makes the current call last at least this long. */
 void call_costs(uint64_t nanoseconds);
 /* log.c. Returns the error. */
-CUresult log_error(CUresult error);
 void driver_lock(void);
 void driver_unlock(void);
 /* Gives up the lock until a signal or the deadline, which may be NEVER. */

@@ -1,4 +1,4 @@
-/* The APEX_SIM_* variables that only NVML reads. docs/simulator.md lists them. */
+/* The APEX_SIM_* variables that only NVML reads. docs/internals/simulator.md lists them. */
 #ifndef SIM_SCENARIO_H
 #define SIM_SCENARIO_H
 

@@ -1,3 +1,3 @@
-"""Recordings: a run's events in a file. docs/recordings.md has the format."""
+"""Recordings: a run's events in a file. docs/internals/analysis.md has the format."""
 
 RECORDING_SUFFIX = ".apexrec"
