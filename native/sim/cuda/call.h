@@ -25,6 +25,7 @@ struct call {
     uint64_t start;
 };
 
+/* log.c. Returns the error. */
 CUresult log_error(CUresult error);
 /* Inline, so that the static analyser sees that an error stays one. */
 static inline CUresult logged(CUresult error) {
@@ -92,7 +93,6 @@ struct call call_enter(struct entry *entry);
 void call_leave(const struct call *call);
 /* Makes the current call last at least this long. */
 void call_costs(uint64_t nanoseconds);
-/* log.c. Returns the error. */
 void driver_lock(void);
 void driver_unlock(void);
 /* Gives up the lock until a signal or the deadline, which may be NEVER. */
