@@ -28,7 +28,7 @@ bench() {
     timeout "$1" python -m apex_gpu bench "${@:2}" --json "$results/$part.json"
 }
 picture() {
-    echo '["run_for", {"seconds": 16}]' | timeout 90 python -m apex_gpu run -- \
+    echo '["run_for", {"seconds": 22}]' | timeout 90 python -m apex_gpu run -- \
         python -m apex_gpu.bench.programs.worker .core:transformer_training '{}' &
     timeout 60 python scripts/dashboard_picture.py "$results/dashboard.svg" --seconds 18
     wait $!

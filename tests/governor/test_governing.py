@@ -249,7 +249,7 @@ def test_a_second_governor_waits_for_the_first(machine):
     second.wait_for("another governor has the GPU")
     first.send_signal(signal.SIGTERM)
     assert first.wait() == 0
-    second.wait_for("governor (simulated): at ")
+    second.wait_for("governor (simulated replay): at ")
 
 
 def test_a_stopped_job_gets_its_gpu_back_as_found(machine):

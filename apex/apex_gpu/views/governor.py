@@ -31,11 +31,11 @@ def brief_text(status: Governing) -> str:
     if status.state == "holding" or not status.slowdown or not status.saving:
         return state_text(status)
     figures = f"saved {_share(status.saving)}, slow-down {_share(status.slowdown)}"
-    return f"{status.values_text}, {figures}" + " (simulated)" * status.simulated
+    return f"{status.values_text}, {figures}" + " (replay)" * status.simulated
 
 
 def governor_lines(status: Governing) -> Iterator[str]:
-    name = "governor (simulated)" if status.simulated else "governor"
+    name = "governor (simulated replay)" if status.simulated else "governor"
     yield f"{name}: {state_text(status)}"
     if status.slowdown and status.saving:
         yield (
