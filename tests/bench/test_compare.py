@@ -145,6 +145,7 @@ def test_steps_stop_a_job_that_would_run_on(compare):
     assert "wall_seconds" not in result["metrics"]
 
 
+@pytest.mark.slow
 def test_runs_that_end_before_their_steps_are_compared_to_their_ends(compare):
     job = shell(f'{" ".join(DEMO)} 50 >&2; echo same; [ -z "$APEX_OBSERVE" ] || echo more')
     done = compare("--steps", "1000", *job)

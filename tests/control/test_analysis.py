@@ -124,6 +124,7 @@ def test_too_little_work_gets_no_verdict():
     assert trace.analysed().verdict is None
 
 
+@pytest.mark.slow
 def test_a_live_verdict_follows_the_program():
     trace = Trace()
     for step in range(1000):

@@ -61,6 +61,7 @@ OFFERS = {
 
 
 @pytest.mark.parametrize("shell", SHELLS)
+@pytest.mark.slow
 def test_a_real_shell_completes(shell, apex_command, sim_env, tmp_path):
     if not shutil.which(shell):
         pytest.skip(f"needs {shell}")

@@ -95,6 +95,7 @@ def test_it_says_why_it_stepped_aside(apex, report, options, env, reason, text):
     assert text in done.stderr
 
 
+@pytest.mark.slow
 def test_off_stops_a_live_job_deferring(apex, start):
     job = start(env=ALWAYS)
     live_process(apex, lambda process: process["launches_deferred"])
@@ -120,6 +121,7 @@ def test_waiting_for_steady_steps(start, folder):
     assert steady.step_seconds > 0 and job.poll() is None
 
 
+@pytest.mark.slow
 def test_energy_is_read_from_nvml(apex, start, report):
     job = start("--report", "report.json")
     live_process(

@@ -89,6 +89,7 @@ def test_the_fuzzers_starting_point_is_whole_and_rich(tmp_path):
 
 
 @fuzzed(100, data=st.data())
+@pytest.mark.slow
 def test_any_contents(tmp_path, data):
     contents, calls = list(CONTENTS), {}
     for place in data.draw(st.lists(BLOCKS, max_size=3)):

@@ -98,6 +98,7 @@ def ranks(folder, count):
 
 
 @fuzzed(60, data=st.data())
+@pytest.mark.slow
 def test_any_segment_is_shown_and_recorded_or_named_as_a_problem(folder, tmp_path, data):
     path, views = tmp_path / "run.apexrec", LiveViews()
     path.unlink(missing_ok=True)

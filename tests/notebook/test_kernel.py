@@ -88,6 +88,7 @@ def test_an_interrupt_stops_the_cell_and_keeps_the_kernel(notebook):
 
 
 @pytest.mark.parametrize("now", [False, True], ids=["asked", "killed"])
+@pytest.mark.slow
 def test_a_restart_starts_afresh_and_leaves_nothing(notebook, sim_env, now):
     notebook.run(WORK.format(10))
     old = int(notebook.run("import os; print(os.getpid())"))

@@ -30,6 +30,8 @@ FREES_A_STEP, LARGE_BLOCK = 3, 40 * MIB
 # Hits a step: how many of the program's two large blocks fit under each cap.
 ALONE, UNKNOWN, IN_SHARING = 2, 1, 0
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def start(sim_env, folder, tmp_path):

@@ -6,6 +6,8 @@ import pytest
 
 SEEDS = range(1, 1 + int(os.environ.get("DIFFERENTIAL_SEEDS", "6")))
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_program(run_each_build, seed):

@@ -94,6 +94,7 @@ def is_batched(run_each_build, compiled, tmp_path):
 
 @pytest.mark.parametrize("mode", ["none", "speed", "size"])
 @pytest.mark.parametrize(("reads_on", "expected"), [(800, True), (900, False)])
+@pytest.mark.slow
 def test_only_the_gpus_own_code_decides(is_batched, mode, reads_on, expected):
     assert is_batched(reads_on, mode) == expected
 

@@ -38,6 +38,7 @@ def tmux(sim_env, tmp_path):
 
 @needs("tmux")
 @pytest.mark.parametrize("setting", ["COLORTERM=truecolor", "NO_COLOR=1"])
+@pytest.mark.slow
 def test_in_a_real_terminal(job, tmux, setting):
     line = f"{setting} {shlex.join(DASHBOARD)}; echo status $?; exec sleep 300"
     tmux("new-session", "-d", "-x", "80", "-y", "24", line)
