@@ -237,9 +237,15 @@ static uint64_t run(uint64_t head, uint64_t limit, struct borrowed_context *borr
 }
 
 bool queue_submit(uint64_t position, struct borrowed_context *borrowed) {
-    if (PEEK(progress.is_claimed) || __atomic_exchange_n(&progress.is_claimed, 1, __ATOMIC_ACQUIRE))
+    if (PEEK(progress.is_claimed))
         return false;
+    /* A signal handler on this thread must see the flag whenever the thread has the claim. */
     self.is_submitting = true;
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    if (__atomic_exchange_n(&progress.is_claimed, 1, __ATOMIC_ACQUIRE)) {
+        self.is_submitting = false;
+        return false;
+    }
     uint64_t head = PEEK(progress.head), limit = position;
     while (head < position && !PEEK(waiters.is_abandoned)) {
         /* A longer view of the backlog allows longer batches. */
@@ -248,8 +254,9 @@ bool queue_submit(uint64_t position, struct borrowed_context *borrowed) {
         head = run(head, limit, borrowed);
         __atomic_store_n(&progress.head, head, __ATOMIC_RELEASE);
     }
-    self.is_submitting = false;
     __atomic_store_n(&progress.is_claimed, 0, __ATOMIC_RELEASE);
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    self.is_submitting = false;
     return true;
 }
 

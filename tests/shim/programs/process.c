@@ -109,25 +109,33 @@ static void join_other_launcher(void) {
     OK(pthread_join(other_launcher, NULL));
 }
 
-static uintptr_t shim_start, shim_bytes;
+static struct code {
+    uintptr_t start, bytes;
+} shims_code, drivers_code;
 
-static void find_shims_code(void) {
+static struct code code_of(const char *library) {
+    struct code code = {0};
     char line[4096], *end;
     FILE *maps = fopen("/proc/self/maps", "r");
     while (fgets(line, sizeof line, maps))
-        if (strstr(line, "r-xp") && strstr(line, "libapex.so")) {
-            shim_start = strtoull(line, &end, 16);
-            shim_bytes = strtoull(end + 1, NULL, 16) - shim_start;
+        if (strstr(line, "r-xp") && strstr(line, library)) {
+            code.start = strtoull(line, &end, 16);
+            code.bytes = strtoull(end + 1, NULL, 16) - code.start;
         }
     fclose(maps);
+    return code;
 }
 
-/* Inside the driver, an exit could hang with no APEX too. */
+/* Inside the driver, an exit could hang with no APEX too. The driver calls the shim's libc hooks.
+ */
 static void exit_if_outside_driver(int signal) {
-    void *frames[3];
+    void *frames[16];
+    int count = backtrace(frames, COUNT(frames));
+    for (int i = 0; i < count; i++)
+        if ((uintptr_t)frames[i] - drivers_code.start < drivers_code.bytes)
+            return;
     /* This handler and the kernel's return come first. */
-    if (signal && backtrace(frames, COUNT(frames)) == COUNT(frames) &&
-        (uintptr_t)frames[2] - shim_start < shim_bytes) {
+    if (signal && count > 2 && (uintptr_t)frames[2] - shims_code.start < shims_code.bytes) {
         if (arguments[0])
             cuCtxSynchronize();
         exit(0);
@@ -138,7 +146,8 @@ static void exit_if_outside_driver(int signal) {
 SCENE(exit_from_a_signal_handler) {
     sigset_t timer;
     case_holds_work();
-    find_shims_code();
+    shims_code = code_of("libapex.so");
+    drivers_code = code_of("libcuda.so");
     backtrace((void *[1]){0}, 1);
     sigemptyset(&timer);
     sigaddset(&timer, SIGPROF);
