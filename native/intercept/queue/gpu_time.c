@@ -175,12 +175,11 @@ static COLD int call_and_maybe_sample(struct entry *entry, const word *args) {
         !spin_try_lock(&sampling))
         return call_real(entry, args);
     /* Should another thread begin a capture now, the sampler's queries must not spoil it. */
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    CUstreamCaptureMode mode = capture_mode_exchange(CU_STREAM_CAPTURE_MODE_RELAXED);
     struct sampler *sampler = sampler_for(current_context());
     int result =
         sampler ? launch_between_events(sampler, record, entry, args) : call_real(entry, args);
-    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    capture_mode_exchange(mode);
     spin_unlock(&sampling);
     return result;
 }

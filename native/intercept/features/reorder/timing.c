@@ -35,8 +35,7 @@ static void conclude(struct comparison *comparison, const struct plan *plan) {
  * the GPU or its call's, whichever is longer. */
 static void collect(struct comparison *comparison) {
     /* Another thread may be capturing, and the query must not spoil that. */
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    CUstreamCaptureMode mode = capture_mode_exchange(CU_STREAM_CAPTURE_MODE_RELAXED);
     for (; comparison->collected < comparison->started; comparison->collected++) {
         const struct timed_launch *timing = &comparison->launches[comparison->collected];
         float milliseconds = 0;
@@ -49,7 +48,7 @@ static void collect(struct comparison *comparison) {
         if (result == CUDA_SUCCESS && (!*best || cost < *best))
             *best = cost;
     }
-    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    capture_mode_exchange(mode);
 }
 
 bool comparison_before(struct comparison *comparison, const struct plan *plan, CUstream stream) {
