@@ -22,7 +22,7 @@ PACKAGE_LAYERS = [
 SHIM = Path(__file__).parents[1] / "native" / "intercept"
 SHIM_LAYERS = [
     *("base", "record", "loader", "state", "queue", "calls"),
-    "features/batch features/blas features/host features/memory",
+    "features/batch features/blas features/graphs features/host features/memory",
     "features/reorder",
     "features.c",
 ]

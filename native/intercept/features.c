@@ -4,6 +4,11 @@
 #include "features/batch/graph_memory.h"
 #include "features/batch/grid_ids.h"
 #include "features/blas/blas.h"
+#include "features/graphs/calls.h"
+#include "features/graphs/graphs.h"
+#include "features/graphs/own_work.h"
+#include "features/graphs/pools.h"
+#include "features/graphs/signatures.h"
 #include "features/host/host.h"
 #include "features/host/placement.h"
 #include "features/memory/calls.h"
@@ -20,6 +25,7 @@
 #include "queue/gpu_time.h"
 #include "record/status.h"
 #include "state/driver.h"
+#include "state/mappings.h"
 
 struct feature {
     const char *functions; /* of the driver's, which it cannot do without */

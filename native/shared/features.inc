@@ -35,9 +35,8 @@ FEATURE(APEX_POOL, "pool", true,
         .context_gone = arenas_context_gone)
 
 FEATURE(APEX_COMPRESS, "compress", false, .ended_by = UNSEEN,
-        .functions = MEMORY_FUNCTIONS "cuMemCreate cuMemRelease cuMemAddressReserve "
-                     "cuMemAddressFree cuMemMap cuMemUnmap cuMemSetAccess "
-                     "cuMemGetAllocationGranularity cuMemGetAllocationPropertiesFromHandle",
+        .functions = MEMORY_FUNCTIONS MAPPING_FUNCTIONS "cuMemGetAllocationGranularity "
+                     "cuMemGetAllocationPropertiesFromHandle",
         .wrap = compress_wrap)
 
 FEATURE(APEX_L2, "l2", false, .ended_by = OBSERVERS | UNSEEN | BIT(APEX_FAILED),
@@ -60,4 +59,16 @@ FEATURE(APEX_REORDER, "reorder", false, .needs_submit = true, .queues = true,
                      "cuGraphMemsetNodeGetParams cuGraphMemcpyNodeGetParams",
         .start = reorder_start, .wrap = reorder_wrap, .review = reorder_review,
         .image_loaded = image_copy_make, .tensor_changed = reorder_note_tensor)
+
+/* Last, so that the agent's own work passes no other feature. */
+FEATURE(APEX_GRAPHS, "graphs", false, .queues = true, .first_report = APEX_FEW_LAUNCHES,
+        .ended_by = OBSERVERS | UNSEEN | BIT(APEX_LAUNCH_BLOCKING) | BIT(APEX_LOGGING) |
+                    BIT(APEX_FAILED) | BIT(APEX_FATAL_ERROR),
+        .functions = CONTEXT_FUNCTIONS MAPPING_FUNCTIONS "cuCtxSynchronize cuMemGetInfo_v2 "
+                     "cuFuncGetName cuKernelGetName cuFuncGetParamInfo cuKernelGetParamInfo "
+                     "cuPointerGetAttributes cuStreamCreate cuStreamIsCapturing "
+                     "cuStreamEndCapture cuGraphDestroy",
+        .start = graphs_start, .wrap = graphs_wrap, .review = graphs_review, .ended = graphs_end,
+        .release_memory = pools_take_back, .memory_held = pools_bytes_on,
+        .forget_kernels = signatures_forget, .context_gone = own_stream_forget)
 // clang-format on

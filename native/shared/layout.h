@@ -8,7 +8,7 @@
 #include "pool_plan.h"
 
 #define APEX_MAGIC 0x58455041
-#define APEX_LAYOUT_VERSION 3
+#define APEX_LAYOUT_VERSION 4
 #define APEX_RING_RECORDS 32768
 #define APEX_MAX_NAMES 8192
 #define APEX_NAME_BYTES 1048576
@@ -72,6 +72,12 @@ enum apex_reason {
     APEX_NO_BRANCHES,
     APEX_BAD_PLAN,
     APEX_GRID_ID,
+    APEX_CHECKING,
+    APEX_NO_PYTORCH,
+    APEX_NO_AGENT,
+    APEX_NOT_REPLAYED,
+    APEX_AGENT_STOPPED,
+    APEX_MEMORY_RETURNED,
     APEX_REASON_COUNT
 };
 
@@ -87,8 +93,13 @@ enum apex_record_kind {
     APEX_RECORD_GPU_TIME /* one sampled launch; object: stream; amount: nanoseconds on the GPU */
 };
 
-/* A pooled allocation or free is one event of the pool's history, in the same order. */
-enum apex_record_flag { APEX_FLAG_DEFERRED = 1, APEX_FLAG_FAILED = 2, APEX_FLAG_POOLED = 4 };
+enum apex_record_flag {
+    APEX_FLAG_DEFERRED = 1,
+    APEX_FLAG_FAILED = 2,
+    APEX_FLAG_POOLED = 4,   /* one event of the pool's history, in the same order */
+    APEX_FLAG_REPLAYED = 8, /* a kernel in one of the agent's graphs */
+    APEX_FLAG_BEGINS_REPLAY = 16
+};
 
 /* Times are in ticks: see apex_ticks() and `ticks_per_second`. */
 struct apex_record {
@@ -141,7 +152,10 @@ struct apex_identity {
 struct apex_counters {
     uint64_t launches;
     uint64_t launches_deferred;
-    uint64_t graph_launches;
+    uint64_t graph_launches; /* of the program's own graphs */
+    uint64_t
+        launches_replayed; /* by `graphs`; part of `launches`, and neither deferred nor inline */
+    uint64_t calls_replayed;
     uint64_t blas_calls;
     uint64_t blas_deferred;
     uint64_t allocations;
@@ -195,7 +209,7 @@ struct apex_counters {
 
 struct apex_feature_state {
     uint32_t reason;  /* APEX_ACTIVE while the feature acts */
-    char detail[124]; /* for example the library that caused it */
+    char detail[380]; /* for example the library that caused it */
 };
 
 struct apex_segment {

@@ -58,6 +58,12 @@ static const struct {
     [APEX_NO_BRANCHES] = {"no_branches", "too few kernels are known to be independent"},
     [APEX_BAD_PLAN] = {"bad_plan", "a plan failed its check, and was not used"},
     [APEX_GRID_ID] = {"grid_id", "its kernels may read %gridid, which a graph would repeat"},
+    [APEX_CHECKING] = {"checking", "`graphs` was checking or capturing a call"},
+    [APEX_NO_PYTORCH] = {"no_pytorch", "the process does not run PyTorch in Python 3.10 or later"},
+    [APEX_NO_AGENT] = {"no_agent", "the shim is not in an installation of APEX"},
+    [APEX_NOT_REPLAYED] = {"not_replayed", "no call has been replayed"},
+    [APEX_AGENT_STOPPED] = {"agent_stopped", "it left the program to run eagerly"},
+    [APEX_MEMORY_RETURNED] = {"memory_returned", "the program needed the memory of its graphs"},
 };
 
 const char *apex_feature_name(unsigned feature) {

@@ -35,6 +35,7 @@ RECIPES = {
         f"libdriver{n}.so": ("tiny_driver.c", [f"-DANSWER={n}", f"-Wl,-soname,{DRIVER}"], [])
         for n in (1, 2)
     },
+    "libtorch_cpu.so": ("/dev/null", [], []),
     "libcallback.so": ("callback.c", [], []),
     "libc10_cuda.so": ("torch_allocator.c", [], [DRIVER]),
     "libaffinity_counter.so": ("affinity_counter.c", [], []),
@@ -51,6 +52,7 @@ RECIPES = {
 LINKS = {
     "reorder": ["libc10_cuda.so", DRIVER],
     "products": ["libc10_cuda.so", "libcublas.so.13", "libcublasLt.so.13", DRIVER],
+    "graphs": ["libcublas.so.13", "libcublasLt.so.13", DRIVER],
     "no_driver": ["liblayer1.so", "liblayer2.so"],
     "start_up": ["libopener.so"],
     "early": ["libearly.so", DRIVER],
@@ -95,6 +97,7 @@ class Build:
         command = [*self.compiler, *build_native.C_FLAGS, *build_native.include_flags()]
         # -O0, as a tail call would change which library asks dlsym.
         command += ["-O0", "-g", "-Werror", f"-I{PROGRAMS}", f"-I{LIBRARIES}", f"-Wa,-I{PROGRAMS}"]
+        command += [f"-I{build_native.NATIVE / 'intercept'}"]
         if self.sanitize:
             command += [f"-fsanitize={self.sanitize}", "-fno-sanitize-recover=all"]
         command += [*arguments, "-o", output, f"-L{self.folder}", f"-L{self.simulator}"]

@@ -1,4 +1,6 @@
 /* Kernel launches. A launch is queued once the same shape has succeeded inline. */
+#include "calls/launch.h"
+
 #include "base/lock.h"
 #include "calls/attributes.h"
 #include "calls/call.h"
@@ -208,14 +210,17 @@ int on_graph_kernel(struct entry *entry, word *args) {
     return call_barrier(entry, args, ORDER(AFTER_NOTHING, NULL, position));
 }
 
-int on_graph_launch(struct entry *entry, word *args) {
+struct call call_graph_inline(struct entry *entry, const word *args) {
     lock();
     /* Its nodes may wait for events, and run kernels whose attributes are changing. */
     uint64_t position =
         larger(events_last_use_by_graphs(), attributes_last_change(NULL, INT64_MAX));
     unlock();
-    struct call call =
-        call_inline(entry, args, ORDER(AFTER_STREAM, stream_of(entry, args), position));
+    return call_inline(entry, args, ORDER(AFTER_STREAM, stream_of(entry, args), position));
+}
+
+int on_graph_launch(struct entry *entry, word *args) {
+    struct call call = call_graph_inline(entry, args);
     lock();
     segment->counters.graph_launches += call.result == CUDA_SUCCESS;
     call_record(&call, APEX_RECORD_GRAPH, args[0], 0);

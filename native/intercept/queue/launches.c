@@ -15,8 +15,7 @@ struct packed {
     char bytes[];
 };
 
-/* How much of the value's union counts, or -1 if launches with it must run inline. */
-static int value_bytes(const CUlaunchAttribute *attribute) {
+int launch_attribute_bytes(const CUlaunchAttribute *attribute) {
     switch (attribute->id) {
     case CU_LAUNCH_ATTRIBUTE_IGNORE:
         return 0;
@@ -43,7 +42,7 @@ static word add_attributes(word key, const CUlaunchConfig *config, bool *has_clu
         return 0;
     for (unsigned i = 0; i < config->numAttrs; i++) {
         const CUlaunchAttribute *attribute = &config->attrs[i];
-        int bytes = value_bytes(attribute);
+        int bytes = launch_attribute_bytes(attribute);
         if (bytes < 0)
             return 0;
         *has_clusters |= bytes == sizeof attribute->value.clusterDim;

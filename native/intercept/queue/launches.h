@@ -57,6 +57,8 @@ static inline struct launch launch_read(const struct entry *entry, const word *a
                                           : launch_read_plain(args, true);
 }
 
+/* How much of the value's union counts, or -1 if launches with it must run inline. */
+int launch_attribute_bytes(const CUlaunchAttribute *attribute);
 /* Finds the buffer and its size, in either order. NULL for any other list. */
 const void *launch_packed_buffer(void *const *extra, size_t *size);
 

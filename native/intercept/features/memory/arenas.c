@@ -5,11 +5,11 @@
 #include "base/lock.h"
 #include "base/options.h"
 #include "base/time.h"
-#include "features/memory/compress.h"
 #include "record/segment.h"
 #include "record/status.h"
 #include "state/contexts.h"
 #include "state/driver.h"
+#include "state/mappings.h"
 
 /* The pool holds blocks only while this many times its cap is free. */
 enum { ROOM_IN_CAPS = 4, MEASURE_EVERY_MICROSECONDS = 250000, ALLOWANCE_SHARE = 8 };
@@ -168,7 +168,7 @@ static int release(const struct block *block) {
     if (waited != CUDA_SUCCESS)
         return waited;
     if (block->memory == MEMORY_COMPRESSIBLE)
-        return compress_release(block->address, block->bytes);
+        return mapping_remove(block->address, block->bytes);
     if (block->memory == MEMORY_SPILLED)
         return driver.cuMemFreeHost(as_pointer(block->address));
     return driver.cuMemFree_v2(block->address);
@@ -278,7 +278,7 @@ void arenas_release_orphans(void) {
     unlock();
     for (struct block *next; orphan; orphan = next) {
         next = orphan->next_to_release;
-        compress_release(orphan->address, orphan->bytes);
+        mapping_remove(orphan->address, orphan->bytes);
         free(orphan);
     }
 }

@@ -6,21 +6,13 @@
 #include "record/status.h"
 #include "state/blocks.h"
 #include "state/driver.h"
+#include "state/mappings.h"
 
 /* Whole pages are mapped, which wastes at most an eighth of this. */
 enum { MIN_BYTES = 16 << 20 };
 
 bool compress_suits(size_t bytes) {
     return !has_stepped_aside(APEX_COMPRESS) && bytes >= MIN_BYTES && bytes <= SIZE_MAX / 2;
-}
-
-static CUmemLocation location_of(CUdevice device) {
-    return (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device};
-}
-
-static int open_to(CUdevice device, CUdeviceptr address, size_t bytes) {
-    CUmemAccessDesc access = {location_of(device), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    return driver.cuMemSetAccess(address, round_up(bytes, DEVICE_PAGE_BYTES), &access, 1);
 }
 
 static bool is_supported(const CUmemAllocationProp *wanted) {
@@ -35,23 +27,9 @@ static bool is_supported(const CUmemAllocationProp *wanted) {
            granularity && DEVICE_PAGE_BYTES % granularity == 0;
 }
 
-static CUdeviceptr map(CUmemGenericAllocationHandle memory, CUdevice device, size_t bytes) {
-    CUdeviceptr address = 0;
-    if (driver.cuMemAddressReserve(&address, bytes, DEVICE_PAGE_BYTES, 0, 0) != CUDA_SUCCESS)
-        return 0;
-    if (driver.cuMemMap(address, bytes, 0, memory, 0) != CUDA_SUCCESS) {
-        driver.cuMemAddressFree(address, bytes);
-        return 0;
-    }
-    if (open_to(device, address, bytes) == CUDA_SUCCESS)
-        return address;
-    compress_release(address, bytes);
-    return 0;
-}
-
 CUdeviceptr compress_allocate(CUdevice device, size_t bytes) {
     const CUmemAllocationProp wanted = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                        .location = location_of(device),
+                                        .location = device_location(device),
                                         .allocFlags.compressionType =
                                             CU_MEM_ALLOCATION_COMP_GENERIC};
     if (!is_supported(&wanted)) {
@@ -66,16 +44,10 @@ CUdeviceptr compress_allocate(CUdevice device, size_t bytes) {
     CUmemAllocationProp granted = {0};
     bool is_compressible = !driver.cuMemGetAllocationPropertiesFromHandle(&granted, memory) &&
                            granted.allocFlags.compressionType == CU_MEM_ALLOCATION_COMP_GENERIC;
-    CUdeviceptr address = is_compressible ? map(memory, device, bytes) : 0;
+    CUdeviceptr address = is_compressible ? mapping_make(memory, device, bytes) : 0;
     /* The mapping keeps the memory. */
     driver.cuMemRelease(memory);
     return address;
-}
-
-int compress_release(CUdeviceptr address, size_t bytes) {
-    bytes = round_up(bytes, DEVICE_PAGE_BYTES);
-    int error = driver.cuMemUnmap(address, bytes);
-    return error ? error : (int)driver.cuMemAddressFree(address, bytes);
 }
 
 struct search {
@@ -103,7 +75,7 @@ static void open_to_peer(CUcontext owner, CUdevice device) {
         if (!search.found.address)
             return;
         after = search.found.address;
-        open_to(device, after, search.found.bytes);
+        mapping_open_to(device, after, search.found.bytes);
     }
 }
 

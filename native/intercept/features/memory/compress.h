@@ -5,10 +5,6 @@
 
 bool compress_suits(size_t bytes);
 
-/* These must not have the lock. */
-
-/* 0 if the driver has no such memory to give. */
+/* 0 if the driver has no such memory to give. Must not have the lock. */
 CUdeviceptr compress_allocate(CUdevice device, size_t bytes);
-/* Does not wait for the GPU. */
-int compress_release(CUdeviceptr address, size_t bytes);
 handler *compress_wrap(const struct function *function);

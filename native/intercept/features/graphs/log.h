@@ -1,0 +1,15 @@
+/* The log of operations, from which the agent proves that a graph does what eager did. */
+#pragma once
+
+#include "features/graphs/agent.h"
+#include "features/graphs/signatures.h"
+#include "queue/launches.h"
+
+extern __thread bool is_logging;
+
+/* Needs the lock. The launch has succeeded. */
+void log_launch(const struct entry *entry, const struct launch *launch,
+                const struct signature *signature);
+/* Must not have it. `what` is NULL for OTHER. */
+void log_call(const struct entry *entry, CUstream stream, enum apex_logged_kind kind,
+              const uint64_t *what);
