@@ -10,6 +10,7 @@ from apex_gpu.bench.programs.interface import Workload
 from apex_gpu.job.demo import program as demo
 
 LAUNCHES_PER_STEP = 4 * len(demo.STEP)
+STALLED_STEPS, STALL_SECONDS = (4, 8), 1.0
 
 
 def counting(settings):
@@ -29,6 +30,44 @@ def counting(settings):
         return np.ones(1)
 
     return Workload(step, lambda: None, lambda: [weight], np.asarray, "none", None, "numpy")
+
+
+def tracing(settings):
+    """Compiled, it stalls in two steps and is then four times as fast. Outputs count the steps."""
+    steps = itertools.count(1)
+
+    def step():
+        number = next(steps)
+        if settings.peer and number in STALLED_STEPS:
+            time.sleep(STALL_SECONDS)
+        time.sleep(0.005 if settings.peer and number > max(STALLED_STEPS) else 0.02)
+        return np.array([number])
+
+    return Workload(step, lambda: None, list, np.asarray, "none", None, "numpy")
+
+
+def replayed(settings):
+    """One output in the middle goes wrong: where replay is forced, or in every process."""
+    fault, steps = os.environ.get("FAULT"), itertools.count(1)
+    forced = os.environ.get("APEX_GRAPHS") == "always"
+    error = {"wrong": forced * 0.5, "random": os.getpid() / 2**30}.get(fault, 0)
+
+    def step():
+        number = next(steps)
+        time.sleep(0.005)
+        if fault == "crash" and forced:
+            raise RuntimeError("a capture failed")
+        return np.array([0 if fault == "constant" else number + error * (number == 5)])
+
+    return Workload(step, lambda: None, list, np.asarray, "none", None, "numpy")
+
+
+def job(settings):
+    def step():
+        time.sleep(settings.scale)
+        return np.array([len(os.environ.get("FAULT", ""))])
+
+    return Workload(step, lambda: None, list, np.asarray, "none", None, "numpy")
 
 
 def launching(settings):
@@ -55,7 +94,7 @@ def serving(settings):
 
 if __name__ == "__main__":
     from apex_gpu import cli
-    from apex_gpu.bench import catalog, endurance
+    from apex_gpu.bench import catalog, endurance, runner
 
     def stand_in(name, builder, needs=(), **options):
         builder = f"bench.stand_ins:{builder}"
@@ -68,8 +107,14 @@ if __name__ == "__main__":
         stand_in("nan", "counting", environment={"FAULT": "nan"}),
         stand_in("broken", "counting", environment={"FAULT": "crash"}),
         stand_in("absent", "counting", needs=("a_module_that_is_absent",)),
+        stand_in("tracing", "tracing", peers=("compile",)),
         stand_in("launching", "launching"),
         stand_in("profiled", "launching", needs=("torch",)),
     )
+    runner.ARCHITECTURES = [
+        stand_in(fault, "replayed", environment={"FAULT": fault})
+        for fault in ("none", "wrong", "random", "crash", "constant")
+    ]
+    runner.WHOLE_PROGRAMS = [stand_in("job", "job")]
     endurance.SERVER = stand_in("server", "serving")
     cli.main()

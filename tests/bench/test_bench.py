@@ -7,11 +7,13 @@ from pathlib import Path
 import psutil
 import pytest
 
+from apex_gpu.bench.architectures.catalog import ARCHITECTURES
 from apex_gpu.bench.catalog import PROGRAMS
 from apex_gpu.bench.programs.interface import Settings
 from apex_gpu.bench.programs.server import serving
+from apex_gpu.bench.whole import WHOLE_PROGRAMS
 from apex_gpu.paths import SHIM
-from bench.stand_ins import LAUNCHES_PER_STEP
+from bench.stand_ins import LAUNCHES_PER_STEP, STALL_SECONDS, STALLED_STEPS
 
 BRIEF = ["--rounds", "2", "--seconds", "0.02"]
 
@@ -110,6 +112,57 @@ def test_outputs_that_prove_nothing_are_not_called_the_same(programs):
     assert "two plain runs differ" in done.stdout
 
 
+def test_timing_waits_for_the_stalls_to_end_and_the_others_catch_up(programs):
+    done = programs("tracing", "compile,preload", "--seconds", "0.2", "--rounds", "3")
+    results = done.programs["tracing"]["contenders"]
+    compiled, stalls = results["compile"], len(STALLED_STEPS) * STALL_SECONDS
+    assert compiled["settled"] and compiled["speed_up"] > 2
+    assert stalls - 0.2 < compiled["warm_up_seconds"] < stalls + 1.5
+    assert compiled["match"] == results["preload"]["match"] == "same"
+    assert results["plain"]["warm_up_seconds"] is None
+
+
+def test_graphs_fails_where_it_replays_nothing(programs):
+    done = programs("launching", "graphs")
+    graphs = done.programs["launching"]["contenders"]["graphs"]
+    assert (graphs["match"], graphs["share_replayed"]) == ("same", 0)
+    assert done.returncode == 1 and "replayed none of the timed steps" in done.stdout
+
+
+def test_architectures_tell_a_wrong_replay_from_a_program_that_varies(bench):
+    done = bench("architectures", "--measure", "bits", "--steps", "10")
+    results = {each["name"]: each["contenders"] for each in done.saved["architectures"]["bits"]}
+    assert {name: each["graphs-always"]["match"] for name, each in results.items()} == {
+        "none": "same",
+        "wrong": "DIFFERS",
+        "random": "first step same",
+        "crash": None,
+        "constant": "same, but outputs repeat",
+    }
+    assert {name for name, each in results.items() if "plain-again" in each} == {"wrong", "random"}
+    assert done.returncode == 1 and "a capture failed" in done.stdout
+    assert "1 of 5 have plain's bits after 10 steps" in done.stdout
+    assert "0 of those replayed" in done.stdout
+
+
+def test_architectures_are_timed_against_apex_run(bench):
+    done = bench("architectures", "--only", "none", "--measure", "speed")
+    (result,) = done.saved["architectures"]["speed"]
+    assert done.returncode == 0 and result["baseline"] == "run"
+    assert 0.5 < result["contenders"]["graphs"]["speed_up"] < 2
+    assert result["contenders"]["graphs"]["report"]
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_whole_programs_are_timed_from_their_start_and_compared(bench, together):
+    options = ["--against", "plain", "--variant=wrong:plain:FAULT=wrong", "--scale", "0.3"]
+    done = bench("whole", *options, *["--together"] * together)
+    results = done.saved["whole"][0]["contenders"]
+    assert [each["match"] for each in results.values()] == [None, "same", "DIFFERS"]
+    assert results["run"]["median_seconds"] >= results["run"]["start_seconds"] + 0.3
+    assert done.returncode == 1 and ("AT THE SAME TIME" in done.stdout) == together
+
+
 def test_short_jobs(programs):
     done = programs("short-c,start-up", "preload,run", "--rounds", "1")
     assert done.returncode == 0, done.stdout
@@ -187,8 +240,10 @@ def test_bad_input_gets_one_line(bench, arguments, env, message):
 
 def test_every_catalog_entry_names_a_function():
     folder = Path(sys.modules["apex_gpu.bench"].__file__).parent / "programs"
-    for module, function in (each.builder[1:].split(":") for each in PROGRAMS if each.builder):
-        assert f"def {function}(settings" in (folder / f"{module}.py").read_text()
+    builders = [each.builder for each in (*PROGRAMS, *ARCHITECTURES, *WHOLE_PROGRAMS)]
+    for module, function in (each[1:].split(":") for each in builders if each):
+        source = (folder / f"{module.replace('.', '/')}.py").read_text()
+        assert f"def {function}(settings" in source
 
 
 def test_endurance_compares_bits_in_every_round_and_reports_the_tail(bench):

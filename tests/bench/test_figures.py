@@ -10,7 +10,8 @@ from apex_gpu.bench.accuracy import PROFILED_STEPS, Accuracy, fill_in
 from apex_gpu.bench.catalog import LAUNCH_BOUND, NEVER_SLOWER, select_programs
 from apex_gpu.bench.contenders import select_contenders
 from apex_gpu.bench.machine import Machine
-from apex_gpu.bench.results import Measurement, ProgramResult, launch_bound_means
+from apex_gpu.bench.results import Measurement, ProgramResult, graphs_rivalries, launch_bound_means
+from apex_gpu.bench.settling import is_steady
 from apex_gpu.bench.suite import batches
 from apex_gpu.bench.tables import accuracy_lines, summary_lines
 from apex_gpu.job.compare.result import NO_DIFFERENCE, compare_samples
@@ -54,6 +55,32 @@ def test_the_geometric_mean_covers_launch_bound_programs_and_says_how_many():
     ]
     assert launch_bound_means(results)["run"].speed_up == pytest.approx(2)
     assert list(summary_lines(results))[-1].split()[-3:] == ["2.00x", "8.00x", "(1)"]
+
+
+def test_graphs_is_set_against_each_rival_on_the_programs_that_both_ran():
+    first = result(LAUNCH_BOUND, plain=[8], graphs=[1], compile=[2])
+    second = result(LAUNCH_BOUND, plain=[2], graphs=[1])
+    first.contenders["graphs"].warm_up_seconds = 5
+    first.contenders["compile"].warm_up_seconds = 20
+    second.contenders["graphs"].warm_up_seconds = 1
+    found = graphs_rivalries([first, second])
+    assert (found["plain"].speed_up, found["plain"].warm_up_seconds) == (pytest.approx(4), None)
+    assert (found["compile"].programs, found["compile"].warm_up_seconds) == (1, (5, 20))
+
+
+@pytest.mark.parametrize(
+    ("slices", "steady"),
+    [
+        ([(10, 0.1)] * 5, False),
+        ([(10, 0.1)] * 5 + [(10, 6.0)], False),
+        ([(10, 6.0)] + [(50, 0.1)] * 9, False),
+        ([(10, 6.0)] + [(50, 0.1), (50, 0.13)] * 5, True),
+        ([(10, 0.1)] * 8 + [(50, 0.1)] * 8, False),
+        ([(1, 5.0)] * 2, False),
+    ],
+)
+def test_a_stall_or_a_change_of_speed_is_not_steady(slices, steady):
+    assert is_steady(slices, 1.0) == steady
 
 
 def test_a_turn_is_not_charged_for_the_wait_to_the_next_tick(monkeypatch):

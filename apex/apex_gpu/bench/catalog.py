@@ -1,6 +1,6 @@
 """The benchmark programs, and the sets that they belong to."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from apex_gpu.bench.selection import select
@@ -32,6 +32,7 @@ class Program:
     gigabytes: float = 1.5  # of GPU memory for one process, roughly
     copies: int = 1
     one_core: bool = False
+    atomics: bool = False  # its bits may repeat only with PyTorch's deterministic algorithms
     environment: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -79,5 +80,5 @@ PROGRAMS = (
 # fmt: on
 
 
-def select_programs(names: str) -> list[Program]:
-    return select(names, PROGRAMS, "program or set", lambda each: (each.name, each.group))
+def select_programs(names: str, among: Sequence[Program] = ()) -> list[Program]:
+    return select(names, among or PROGRAMS, "program or set", lambda each: (each.name, each.group))

@@ -13,6 +13,9 @@ from apex_gpu.paths import SHIM
 
 BASELINE = "plain"
 NOISE = "plain-again"
+DEFAULT = "run"
+GRAPHS = "graphs"
+FORCED = "graphs-always"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,15 @@ class Contender:
     environment: Mapping[str, str] = field(default_factory=dict)
     peer: str = ""  # a change to the program itself
     mimalloc: bool = False
+
+    @property
+    def replays(self) -> bool:
+        return any(GRAPHS in option.split(",") for option in self.options)
+
+    @property
+    def traces(self) -> bool:
+        """Whether some of its steps stall for seconds before it reaches its speed."""
+        return self.replays or self.peer == "compile"
 
     def command(self, program: Sequence[str], options: Sequence[str] = ()) -> list[str]:
         return apex_run(program, [*self.options, *options]) if self.apex == "run" else [*program]
@@ -42,7 +54,10 @@ CONTENDERS = {each.name: each for each in (
     Contender(BASELINE, "the program alone; always runs"),
     Contender(NOISE, "the same again, which shows the noise"),
     Contender("preload", "LD_PRELOAD=libapex.so", "preload"),
-    Contender("run", "apex run", "run"),
+    Contender(DEFAULT, "apex run", "run"),
+    Contender(GRAPHS, "apex run --enable graphs", "run", ("--enable", "graphs")),
+    Contender(FORCED, "the same, replaying whether it pays or not", "run",
+              ("--enable", "graphs"), {"APEX_GRAPHS": "always"}),
     Contender("malloc", "apex run --enable malloc", "run", ("--enable", "malloc")),
     Contender("reorder", "apex run --enable reorder", "run", ("--enable", "reorder")),
     Contender("observe", "apex run --observe", "run", ("--observe",)),
@@ -89,9 +104,11 @@ def parse_variant(text: str) -> Contender:
     )
 
 
-def select_contenders(names: str, variants: Sequence[str] = ()) -> list[Contender]:
+def select_contenders(
+    names: str, variants: Sequence[str] = (), baseline: str = BASELINE
+) -> list[Contender]:
     """The baseline comes first, named or not."""
-    wanted = dict.fromkeys([BASELINE, *filter(None, map(str.strip, names.split(",")))])
+    wanted = dict.fromkeys([baseline, *filter(None, map(str.strip, names.split(",")))])
     chosen = [*map(named_contender, wanted), *map(parse_variant, variants)]
     if len({each.name for each in chosen}) < len(chosen):
         raise ApexError("two contenders have the same name")

@@ -12,7 +12,7 @@ from apex_gpu.bench.catalog import Program
 from apex_gpu.bench.contenders import BASELINE, NOISE, Contender, named_contender
 from apex_gpu.bench.stepped import SteppedProgram, Timing, started
 from apex_gpu.bench.tables import cell
-from apex_gpu.bench.worker_group import WorkerGroup, ask_together
+from apex_gpu.bench.worker_group import WorkerGroup, ask_together, run_at_once
 from apex_gpu.bench.workspace import Workspace
 from apex_gpu.support.tables import table_lines
 from apex_gpu.support.text import duration, size
@@ -90,7 +90,7 @@ def measure_endurance(
             for group, replies in ask_together(server.groups, "take_latencies"):
                 latencies[group].extend(replies[0]["seconds"])
             for together in [mix] if rounds % 2 else [[program] for program in mix]:
-                _run_at_once({group: steps[each] for each in together for group in each.groups})
+                run_at_once({group: steps[each] for each in together for group in each.groups})
             _check((server, *mix), outcomes)
             rounds += 1
         elapsed = time.monotonic() - start
@@ -110,13 +110,6 @@ def _serve(groups: Sequence[WorkerGroup], seconds: float) -> None:
     rounds = takewhile(lambda _: time.monotonic() < deadline and groups[0].is_working, count())
     for group in in_turns(groups, rounds):
         group.ask("run", steps=REQUESTS_PER_TURN)
-
-
-def _run_at_once(steps: dict[WorkerGroup, int]) -> None:
-    for group in steps:
-        group.send("run", steps=steps[group])
-    for group in steps:
-        group.receive()
 
 
 def _check(programs: Sequence[SteppedProgram], outcomes: dict[WorkerGroup, Outcome]) -> None:

@@ -3,26 +3,31 @@
 import json
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from contextlib import closing
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from apex_gpu.bench.accuracy import measure_accuracy
+from apex_gpu.bench.architectures.catalog import ARCHITECTURES
+from apex_gpu.bench.architectures.measure import compare_bits, compare_speeds
+from apex_gpu.bench.architectures.table import architecture_lines, progress_lines
 from apex_gpu.bench.catalog import Program, select_programs
-from apex_gpu.bench.contenders import select_contenders
+from apex_gpu.bench.contenders import DEFAULT, select_contenders
 from apex_gpu.bench.endurance import endurance_lines, measure_endurance
 from apex_gpu.bench.launch import measure_launches
 from apex_gpu.bench.memory.catalog import PROGRAMS as MEMORY_PROGRAMS
 from apex_gpu.bench.memory.table import memory_lines
 from apex_gpu.bench.memory.turns import MemoryResult, measure_memory
-from apex_gpu.bench.results import ProgramResult, launch_bound_means
+from apex_gpu.bench.results import ProgramResult, graphs_rivalries, launch_bound_means
 from apex_gpu.bench.scheduler.programs import PROGRAMS as SCHEDULER_PROGRAMS
 from apex_gpu.bench.scheduler.turns import measure_scheduling, scheduling_lines
 from apex_gpu.bench.selection import select
 from apex_gpu.bench.short_jobs import measure_short_job
-from apex_gpu.bench.stepped import SteppedProgram, Timing, contenders_for, started
+from apex_gpu.bench.stepped import SteppedProgram, Timing, contenders_for, settle_and_level, started
 from apex_gpu.bench.suite import batches, split_by_need
 from apex_gpu.bench.tables import accuracy_lines, launch_lines, program_lines, summary_lines
+from apex_gpu.bench.whole import WHOLE_PROGRAMS, measure_whole, whole_lines
 from apex_gpu.bench.workspace import Skipped, Workspace
 from apex_gpu.errors import ApexError, show
 
@@ -62,7 +67,13 @@ class Bench:
         self._save(launch={name: {**asdict(r), **r.medians()} for name, r in results.items()})
 
     def programs(
-        self, only: str, contenders: str, variants: Sequence[str], overlap: bool, **options: Any
+        self,
+        only: str,
+        contenders: str,
+        variants: Sequence[str],
+        overlap: bool,
+        processes: int | None,
+        **options: Any,
     ) -> None:
         programs, chosen = select_programs(only), select_contenders(contenders, variants)
         space, timing, results = self._space, Timing(**options), []
@@ -75,6 +86,7 @@ class Bench:
                 contenders={each.name: each.about for each in chosen},
                 programs=[each.as_json() for each in results],
                 launch_bound={name: asdict(m) for name, m in launch_bound_means(results).items()},
+                graphs_against={name: asdict(r) for name, r in graphs_rivalries(results).items()},
             )
             _show_result(result, program_lines(result))
 
@@ -83,13 +95,61 @@ class Bench:
         for result in skipped:
             add(result)
         stepped = [each for each in runnable if each.builder]
-        for batch in batches(stepped, chosen, space.machine) if overlap else zip(stepped):
+        room = replace(space.machine, cores=processes or space.machine.cores)
+        for batch in batches(stepped, chosen, room) if overlap else zip(stepped):
             with started([SteppedProgram(each, chosen, space, timing) for each in batch]) as ready:
+                settle_and_level(ready)
                 for program in ready:
                     add(program.run())
         for job in (each for each in runnable if not each.builder):
             add(measure_short_job(job, contenders_for(job, chosen), space, timing.rounds))
         show(summary_lines(results))
+
+    def architectures(
+        self, only: str, measure: str, steps: int, rounds: int, seconds: float, rehearsal: bool
+    ) -> None:
+        parts = select(measure, ["bits", "speed"], "measurement", lambda part: [part])
+        chosen = select_programs(only, ARCHITECTURES)
+        show([REHEARSAL] * rehearsal)
+        programs, space = self._show_skipped(chosen, rehearsal), self._space
+        timing = Timing(rounds, seconds, warm_up=0, rehearsal=rehearsal)
+        measurements = {
+            "bits": compare_bits(programs, space, timing, steps),
+            "speed": compare_speeds(programs, space, timing),
+        }
+        results: dict[str, dict[str, ProgramResult]] = {part: {} for part in measurements}
+
+        def save() -> None:
+            saved = {part: [each.as_json() for each in results[part].values()] for part in parts}
+            self._save(rehearsal=rehearsal, architectures=saved)
+
+        for part in parts:
+            with closing(measurements[part]) as arriving:
+                for result in arriving:
+                    results[part][result.name] = result
+                    save()
+                    show(progress_lines(result))
+            # A process writes its report, and may yet fail, when it ends.
+            save()
+            for result in results[part].values():
+                self.failed |= any(map(result.has_failed, result.contenders))
+        show(architecture_lines(programs, results["bits"], results["speed"], steps))
+
+    def whole(
+        self, only: str, against: str, variants: Sequence[str], rehearsal: bool, **options: Any
+    ) -> None:
+        programs = select_programs(only, WHOLE_PROGRAMS)
+        chosen = select_contenders(against, variants, baseline=DEFAULT)
+        if peers := [each.name for each in chosen if each.peer]:
+            raise ApexError(f"{peers[0]} does not apply to whole programs")
+        show([REHEARSAL] * rehearsal)
+        results = []
+        for program in self._show_skipped(programs, rehearsal):
+            result = measure_whole(program, chosen, self._space, rehearsal=rehearsal, **options)
+            results.append(result.as_json())
+            self.failed |= any(map(result.has_failed, result.contenders))
+            self._save(rehearsal=rehearsal, schedule=options, whole=results)
+            show(whole_lines(result))
 
     def accuracy(self, only: str, contenders: str, seconds: float, record: Path | None) -> None:
         programs, chosen = select_programs(only), select_contenders(contenders)

@@ -8,16 +8,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from apex_gpu.bench.catalog import WORKER, Program
 from apex_gpu.bench.contenders import Contender
 from apex_gpu.bench.results import ProgramResult
+from apex_gpu.bench.settling import record_warm_up, settle
 from apex_gpu.bench.turn_energy import TurnEnergy
 from apex_gpu.bench.worker_group import (
     WorkerGroup,
     ask_together,
+    run_at_once,
     running,
-    share_deferred,
     stop,
     timed_turns,
 )
@@ -39,8 +41,14 @@ def contenders_for(program: Program, contenders: Sequence[Contender]) -> list[Co
 
 class SteppedProgram:
     def __init__(
-        self, program: Program, contenders: Sequence[Contender], space: Workspace, timing: Timing
+        self,
+        program: Program,
+        contenders: Sequence[Contender],
+        space: Workspace,
+        timing: Timing,
+        **settings: Any,
     ) -> None:
+        """The first contender is the baseline. `settings` are the program's: see interface.py."""
         self._program, self._timing = program, timing
         if timing.record:
             timing.record.mkdir(parents=True, exist_ok=True)
@@ -48,8 +56,8 @@ class SteppedProgram:
         cores = sorted(os.sched_getaffinity(0))
         self.groups = []
         for index, contender in enumerate(contenders_for(program, contenders)):
-            settings = json.dumps({"rehearsal": timing.rehearsal, "peer": contender.peer})
-            command = [space.python, "-m", WORKER, program.builder, settings]
+            settings.update(rehearsal=timing.rehearsal, peer=contender.peer)
+            command = [space.python, "-m", WORKER, program.builder, json.dumps(settings)]
             # A core each, so that their imports overlap.
             core = cores[-1 - index % len(cores)] if program.one_core else None
             self.groups.append(
@@ -59,6 +67,7 @@ class SteppedProgram:
             )
         self._baseline = self.groups[0]
         self.result = ProgramResult(program.name, program.group, program.about)
+        self.result.baseline = self._baseline.name
         self.result.contenders = {group.name: group.measurement for group in self.groups}
 
     def run(self) -> ProgramResult:
@@ -101,7 +110,7 @@ class SteppedProgram:
         energy = TurnEnergy(self._baseline.descriptions[0]["gpu_uuid"])
         for group in timed_turns(self.groups, self._timing.rounds):
             cpu_seconds[group] -= sum(tree.cpu_seconds() for tree in trees[group])
-            replies = group.ask("run", steps=steps, lead_in=lead_in)
+            replies = group.ask("run", steps=steps, lead_in=lead_in, keep=True)
             energy.end_turn(group.name, max((each["busy_seconds"] for each in replies), default=0))
             cpu_seconds[group] += sum(tree.cpu_seconds() for tree in trees[group])
             if replies:
@@ -114,21 +123,11 @@ class SteppedProgram:
                 measured.joules_per_step = joules / steps_per_turn
             elif not energy.problem:
                 self.result.notes.append(f"{name}: turns too short for energy; raise --seconds")
-            self._record_shim(group, total_steps)
+            record_warm_up(group)
+            if not group.record_shim(total_steps) and group.contender.apex:
+                self.result.notes.append(f"{name}: APEX saw no CUDA process")
         if energy.problem:
             self.result.notes.append(f"no energy figures: {energy.problem}")
-
-    def _record_shim(self, group: WorkerGroup, steps: int) -> None:
-        if states := group.shim_states():
-            group.measurement.launches_per_step = group.counted["launches"] / steps
-            group.measurement.share_deferred = share_deferred(group.counted)
-            group.measurement.features = {
-                name: f"{state.reason} {state.detail}".strip()
-                for name, state in states[0].features.items()
-            }
-            group.measurement.counters = dict(group.counted)
-        elif group.contender.apex:
-            self.result.notes.append(f"{group.name}: APEX saw no CUDA process")
 
     def _record_outcome(self) -> None:
         # Before hashing, which copies the weights to the host.
@@ -152,3 +151,17 @@ def started(programs: Sequence[SteppedProgram]) -> Iterator[Sequence[SteppedProg
         for group, replies in ask_together(groups, "digest", weights=False):
             group.measurement.first_digest = replies[0]["digest"]
         yield programs
+
+
+def settle_and_level(programs: Sequence[SteppedProgram]) -> None:
+    """Lets those that trace settle. The others then take as many steps, so that bits compare."""
+    settle([group for program in programs for group in program.groups if group.contender.traces])
+    behind = {
+        group: steps
+        for program in programs
+        for group in program.groups
+        if (steps := max(each.steps for each in program.groups) - group.steps)
+    }
+    run_at_once({group: steps for group, steps in behind.items() if not group.contender.apex})
+    for group in (group for group in behind if group.contender.apex):
+        group.ask("run", steps=behind[group])

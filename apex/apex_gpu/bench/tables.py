@@ -5,11 +5,11 @@ from typing import TypeVar
 
 from apex_gpu.bench.accuracy import Accuracy
 from apex_gpu.bench.catalog import LAUNCH_BOUND, START_UP
-from apex_gpu.bench.contenders import BASELINE, NOISE
+from apex_gpu.bench.contenders import BASELINE, GRAPHS, NOISE
 from apex_gpu.bench.launch import LaunchResult
-from apex_gpu.bench.results import ProgramResult, launch_bound_means
+from apex_gpu.bench.results import ProgramResult, graphs_rivalries, launch_bound_means
 from apex_gpu.support.tables import table_lines
-from apex_gpu.support.text import clipped, duration, figure, percent, size
+from apex_gpu.support.text import clipped, counted, duration, figure, percent, size
 
 WORST_KERNELS = 2
 
@@ -32,7 +32,7 @@ def program_lines(result: ProgramResult) -> Iterator[str]:
     yield ""
     yield f"{result.name}: {result.about}{launches}"
     heading = ["", "median", "spread", "speed-up", "output", "GPU J", "CPU"]
-    heading += ["peak RSS", "start", "1st step", "deferred"]
+    heading += ["peak RSS", "start", "1st step", "warm-up", "deferred", "replayed"]
     rows = [
         [
             name,
@@ -45,16 +45,18 @@ def program_lines(result: ProgramResult) -> Iterator[str]:
             cell(measured.peak_host_bytes, size),
             cell(measured.start_seconds, duration),
             cell(measured.first_step_seconds, duration),
+            cell(measured.warm_up_seconds, duration),
             cell(measured.share_deferred, percent),
+            cell(measured.share_replayed, percent),
         ]
         for name in result.contenders
         if (measured := result.finished(name))
     ]
     yield from table_lines(heading, rows)
-    yield from (f"  {remark}" for remark in _remarks(result))
+    yield from (f"  {remark}" for remark in remarks(result))
 
 
-def _remarks(result: ProgramResult) -> Iterator[str]:
+def remarks(result: ProgramResult) -> Iterator[str]:
     plain = result.finished(BASELINE)
     for name, measured in result.contenders.items():
         if measured.error:
@@ -67,6 +69,13 @@ def _remarks(result: ProgramResult) -> Iterator[str]:
             if state.split()[0] not in ("active", "disabled", "observing")
         ]:
             yield f"{name} stepped aside ({'; '.join(aside)})"
+        reason, _, detail = (measured.features or {}).get(GRAPHS, "").partition(" ")
+        if reason == "active" and detail:
+            yield f"{name}: {detail}"
+        if measured.settled is False:
+            yield f"{name}'s step time had not settled when the timing began"
+        if result.missed_replay(name):
+            yield f"{name} FAILED: it replayed none of the timed steps"
     if result.match(NOISE) in ("first step same", "unrepeatable"):
         yield "two plain runs differ, so only the first step's output can be compared"
     yield from result.notes
@@ -94,6 +103,13 @@ def summary_lines(results: Sequence[ProgramResult]) -> Iterator[str]:
     yield ""
     yield "Speed-up. Outputs match plain's unless marked: ! differs, ? plain runs differ too"
     yield from table_lines(["", *names], rows)
+    for name, rivalry in graphs_rivalries(measured).items():
+        line = f"  {GRAPHS} is {times(rivalry.speed_up)} {name}"
+        line += f" over {counted(rivalry.programs, 'program')}"
+        if rivalry.warm_up_seconds:
+            line += ", with a mean warm-up of "
+            line += " against ".join(map(duration, rivalry.warm_up_seconds))
+        yield line
 
 
 def _over(text: object, programs: object, total: int) -> str:

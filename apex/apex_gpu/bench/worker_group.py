@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,9 @@ class WorkerGroup:
         self.measurement = Measurement()
         self.workers: list[WorkerProcess] = []
         self.descriptions: list[Reply] = []
-        self.counted = Counter[str]()  # by the shim, in the latest timed_turns()
+        self.counted = Counter[str]()  # by the shim, in the latest counting()
+        self.steps = 0  # that each process has taken
+        self.warming: list[tuple[int, float]] = []  # steps and their seconds, until it settled
         self._space, self._program, self._core = space, program, core
         self._record = record if contender.apex == "run" else None
         self._timeout = space.timeout * (COMPILE_TIME_FACTOR if contender.peer == "compile" else 1)
@@ -68,7 +70,7 @@ class WorkerGroup:
 
     def expect_turns_of(self, seconds: float) -> None:
         """Once running, a contender that hangs is given up on sooner."""
-        if self.contender.peer != "compile":
+        if not self.contender.traces:
             self._timeout = min(self._timeout, 20 + 10 * seconds)
 
     def send(self, method: str, **arguments: Any) -> None:
@@ -80,8 +82,15 @@ class WorkerGroup:
     def receive(self) -> list[Reply]:
         if self.is_working:
             with self._catching_failure():
-                return [worker.receive(self._deadline) for worker in self.workers]
+                replies = [worker.receive(self._deadline) for worker in self.workers]
+                self.steps = replies[0].get("steps", self.steps)
+                return replies
         return []
+
+    def is_busy_after(self, seconds: float) -> bool:
+        """Waits for an answer, and leaves it unread. One that is overdue is not waited for."""
+        is_due = self.is_working and time.monotonic() < self._deadline
+        return is_due and not all(worker.wait_for_output(seconds) for worker in self.workers)
 
     def ask(self, method: str, **arguments: Any) -> list[Reply]:
         self.send(method, **arguments)
@@ -99,6 +108,21 @@ class WorkerGroup:
 
     def shim_counters(self) -> Counter[str]:
         return sum((Counter(state.counters) for state in self.shim_states()), Counter())
+
+    def record_shim(self, steps: int) -> bool:
+        """Fills in what was counted over so many steps. False if there is no shim to ask."""
+        measured, states = self.measurement, self.shim_states()
+        if states:
+            measured.launches_per_step = self.counted["launches"] / steps
+            measured.share_deferred = share_deferred(self.counted)
+            if self.contender.replays:
+                measured.share_replayed = share_replayed(self.counted)
+            measured.features = {
+                name: f"{state.reason} {state.detail}".strip()
+                for name, state in states[0].features.items()
+            }
+            measured.counters = dict(self.counted)
+        return bool(states)
 
     def wait_for_exit(self, deadline: float) -> None:
         if self.is_working:
@@ -136,6 +160,13 @@ def ask_together(
     return [(group, replies) for group in groups if (replies := group.receive())]
 
 
+def run_at_once(steps: Mapping[WorkerGroup, int]) -> None:
+    for group in steps:
+        group.send("run", steps=steps[group])
+    for group in steps:
+        group.receive()
+
+
 def stop(groups: Sequence[WorkerGroup]) -> None:
     """Lets the processes end by themselves, so that a crash at exit counts as a failure."""
     for group in groups:
@@ -163,13 +194,23 @@ def running(groups: Sequence[WorkerGroup]) -> Iterator[None]:
             group.kill()
 
 
-def timed_turns(groups: Sequence[WorkerGroup], rounds: int) -> Iterator[WorkerGroup]:
-    """Yields each group that still works, whenever it is its turn."""
+@contextmanager
+def counting(groups: Sequence[WorkerGroup]) -> Iterator[None]:
     before = {group: group.shim_counters() for group in groups}
-    yield from (group for group in in_turns(groups, range(rounds)) if group.is_working)
+    yield
     for group in groups:
         group.counted = group.shim_counters() - before[group]
 
 
+def timed_turns(groups: Sequence[WorkerGroup], rounds: int) -> Iterator[WorkerGroup]:
+    """Yields each group that still works, whenever it is its turn."""
+    with counting(groups):
+        yield from (group for group in in_turns(groups, range(rounds)) if group.is_working)
+
+
 def share_deferred(counters: Counter[str]) -> float | None:
     return counters["launches_deferred"] / counters["launches"] if counters["launches"] else None
+
+
+def share_replayed(counters: Counter[str]) -> float:
+    return counters["launches_replayed"] / max(1, counters["launches"])

@@ -12,11 +12,12 @@ TIMEOUT = 60
 LIMITED = ["timeout", "--foreground", "-k5", str(TIMEOUT)]
 
 
-def launch(kind):
+def launch(kind, steps):
     with tempfile.TemporaryDirectory() as folder:
+        arguments = ["rank", kind, str(steps), f"file://{folder}/store"]
         ranks = [
             subprocess.Popen(
-                [*LIMITED, sys.executable, sys.argv[0], "rank", kind, f"file://{folder}/store"],
+                [*LIMITED, sys.executable, sys.argv[0], *arguments],
                 stdout=subprocess.PIPE,
                 text=True,
                 env={
@@ -40,10 +41,10 @@ def launch(kind):
     assert [process.returncode for process in ranks] == [0, 0]
 
 
-def rank(kind, store):
+def rank(kind, steps, store):
     import torch
-    from tensors import perceptron, random, show, train
-    from torch import distributed
+    from tensors import DEVICE, perceptron, random, show, train
+    from torch import distributed, nn
     from torch.distributed.fsdp import fully_shard
 
     number = int(os.environ["RANK"])
@@ -51,24 +52,26 @@ def rank(kind, store):
     distributed.init_process_group(
         "nccl", store, timeout=timedelta(seconds=TIMEOUT), world_size=2, rank=number
     )
-    model = perceptron()
+    model = nn.Sequential(*perceptron(), nn.BatchNorm1d(64), nn.Dropout(0.1)).to(DEVICE)
     if kind == "ddp":
-        model = torch.nn.parallel.DistributedDataParallel(model)
+        # Several buckets, so that reducing one overlaps the rest of the backward pass.
+        model = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=0.01)
     else:
         fully_shard(model[0])
         fully_shard(model)
     torch.manual_seed(number + 1)
-    losses, *weights = train(model, (random(16, 64) for _ in range(REPEATS)))
-    show(f"rank {number}", [losses, *(w.to_local() if kind == "fsdp" else w for w in weights)])
+    losses, *weights = train(model, (random(16, 64) for _ in range(int(steps))))
+    weights = [each.to_local() if kind == "fsdp" else each for each in weights]
+    show(f"rank {number}", [losses, *weights, *model.buffers(), torch.cuda.get_rng_state()])
     distributed.destroy_process_group()
 
 
-def ddp():
-    launch("ddp")
+def ddp(steps=REPEATS):
+    launch("ddp", steps)
 
 
-def fsdp():
-    launch("fsdp")
+def fsdp(steps=REPEATS):
+    launch("fsdp", steps)
 
 
 if __name__ == "__main__":

@@ -8,31 +8,32 @@ from torch import nn
 from torch.nn import functional
 
 from apex_gpu.bench.programs.interface import Settings, Workload
-from apex_gpu.bench.programs.torch_script import Script
+from apex_gpu.bench.programs.torch_script import Inputs, Script
 
 
-def transformer(script: Script, batch: int) -> tuple[Any, Any, Any]:
+def transformer(script: Script, batch: int) -> tuple[Any, Inputs]:
     width, layers = script.settings.size((512, 6), (16, 1))
     with script.device:
         model = nn.Transformer(width, 8, layers, layers, 4 * width, batch_first=True)
-        return model, torch.randn(batch, 32, width), torch.randn(batch, 32, width)
+    return model, lambda: (torch.randn(batch, 32, width), torch.randn(batch, 32, width))
 
 
 def transformer_training(settings: Settings) -> Workload:
     script = Script(settings)
-    model, source, target = transformer(script, batch=16)
+    model, inputs = transformer(script, batch=16)
     forward = script.compiled(model)
     return script.training(
         script.adamw(model.parameters()),
-        lambda: functional.mse_loss(forward(source, target), target),
+        lambda source, target: functional.mse_loss(forward(source, target), target),
+        inputs,
     )
 
 
 def transformer_inference(settings: Settings) -> Workload:
     script = Script(settings)
-    model, source, target = transformer(script, batch=1)
+    model, inputs = transformer(script, batch=1)
     forward = script.compiled(model.eval())
-    return script.inference(lambda: forward(source, target))
+    return script.inference(lambda source, target: forward(source, target), inputs)
 
 
 def lstm_training(settings: Settings) -> Workload:
@@ -40,29 +41,31 @@ def lstm_training(settings: Settings) -> Workload:
     length, batch, width = settings.size((64, 32, 256), (4, 2, 8))
     with script.device:
         cell = nn.LSTMCell(width, width)
-        sequence, target = torch.randn(length, batch, width), torch.randn(batch, width)
 
-    def compute_loss() -> Any:
+    def compute_loss(sequence: Any, target: Any) -> Any:
         state = (torch.zeros_like(target), torch.zeros_like(target))
         for item in sequence:
             state = cell(item, state)
         return functional.mse_loss(state[0], target)
 
-    return script.training(script.adamw(cell.parameters()), script.compiled(compute_loss))
+    return script.training(
+        script.adamw(cell.parameters()),
+        script.compiled(compute_loss),
+        lambda: (torch.randn(length, batch, width), torch.randn(batch, width)),
+    )
 
 
 def elementwise(settings: Settings) -> Workload:
     script = Script(settings)
-    start, scale, shift = torch.randn(3, 4096, device=script.device)
+    scale, shift = torch.randn(2, 4096, device=script.device)
     repeats = settings.size(100, 2)
 
-    def step() -> Any:
-        value = start
+    def step(value: Any) -> Any:
         for _ in range(repeats):
             value = torch.tanh(value * scale + shift) + value * 0.99
         return value
 
-    return script.inference(script.compiled(step))
+    return script.inference(script.compiled(step), lambda: (torch.randn(4096),))
 
 
 def graph_replay(settings: Settings) -> Workload:

@@ -76,13 +76,11 @@ def unet_sampling(settings: Settings) -> Workload:
     )
     with script.device:
         model = script.compiled(UNet(widths).to(dtype).eval())
-        noise = torch.randn(2, 4, side, side, dtype=dtype)
         timesteps = torch.tensor([[750], [250]])
 
-    def step() -> Any:
-        latent = noise
+    def step(latent: Any) -> Any:
         for timestep in timesteps:
             latent = latent - 0.5 * model(latent, timestep)
         return latent
 
-    return script.inference(step)
+    return script.inference(step, lambda: (torch.randn(2, 4, side, side, dtype=dtype),))

@@ -11,6 +11,8 @@ Size = TypeVar("Size")
 class Settings:
     rehearsal: bool = False  # tiny sizes on the CPU, to check the harness
     peer: str = ""  # "graph" or "compile": what a user could do by hand instead
+    deterministic: bool = False  # PyTorch's deterministic algorithms
+    scale: float = 1.0  # of a whole program's data
 
     def size(self, full: Size, tiny: Size) -> Size:
         return tiny if self.rehearsal else full
@@ -20,7 +22,7 @@ class Settings:
 class Workload:
     step: Callable[[], Any]  # returns the step's output; for training, the loss
     wait: Callable[[], object]  # until the GPU is idle
-    weights: Callable[[], list[Any]]
+    weights: Callable[[], list[Any]]  # with buffers and the generators' states
     to_numpy: Callable[[Any], Any]
     gpu_name: str
     gpu_uuid: str | None

@@ -29,12 +29,11 @@ def llama(script: Script) -> Any:
 def llama_generate(settings: Settings) -> Workload:
     script = Script(settings)
     model = llama(script).eval()
-    prompt = torch.randint(3, model.config.vocab_size, (1, 32), device=script.device)
-    mask = torch.ones_like(prompt)
+    mask = torch.ones(1, 32, dtype=torch.long, device=script.device)
     # With a static cache, generate() applies torch.compile(mode="reduce-overhead") by itself.
     cache = {"cache_implementation": "static"} if settings.peer == "compile" else {}
 
-    def step() -> Any:
+    def step(prompt: Any) -> Any:
         generated = model.generate(
             prompt,
             attention_mask=mask,
@@ -49,7 +48,7 @@ def llama_generate(settings: Settings) -> Workload:
         )
         return generated.logits[-1]
 
-    return script.inference(step)
+    return script.inference(step, lambda: (torch.randint(3, model.config.vocab_size, mask.shape),))
 
 
 def bert_training(settings: Settings) -> Workload:
@@ -58,15 +57,17 @@ def bert_training(settings: Settings) -> Workload:
     config = transformers.BertConfig(**settings.size({}, tiny))
     with script.device:
         model = transformers.BertForSequenceClassification(config).train()
-        tokens = torch.randint(config.vocab_size, (16, settings.size(128, 8)))
-        labels = torch.randint(2, (16,))
-    forward = script.compiled(model)
+    forward, length = script.compiled(model), settings.size(128, 8)
 
-    def compute_loss() -> Any:
+    def compute_loss(tokens: Any, labels: Any) -> Any:
         with script.autocast():
             return forward(input_ids=tokens, labels=labels).loss
 
-    return script.training(script.adamw(model.parameters()), compute_loss)
+    return script.training(
+        script.adamw(model.parameters()),
+        compute_loss,
+        lambda: (torch.randint(config.vocab_size, (16, length)), torch.randint(2, (16,))),
+    )
 
 
 def lora_fine_tune(settings: Settings) -> Workload:

@@ -13,20 +13,21 @@ def resnet50_inference(settings: Settings) -> Workload:
     side, dtype = settings.size((224, torch.float16), (32, torch.float32))
     with script.device:
         forward = script.compiled(models.resnet50().to(dtype).eval())
-        image = torch.randn(1, 3, side, side, dtype=dtype)
-    return script.inference(lambda: forward(image))
+    return script.inference(
+        lambda image: forward(image), lambda: (torch.randn(1, 3, side, side, dtype=dtype),)
+    )
 
 
 def resnet18_training(settings: Settings) -> Workload:
     script = Script(settings)
     batch = settings.size(64, 2)
     with script.device:
-        model = models.resnet18(num_classes=10)
-        images, labels = torch.randn(batch, 3, 32, 32), torch.randint(10, (batch,))
+        model = script.checked(models.resnet18(num_classes=10))
     forward = script.compiled(model)
     return script.training(
         torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9),
-        lambda: functional.cross_entropy(forward(images), labels),
+        lambda images, labels: functional.cross_entropy(forward(images), labels),
+        lambda: (torch.randn(batch, 3, 32, 32), torch.randint(10, (batch,))),
     )
 
 

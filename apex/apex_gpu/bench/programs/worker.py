@@ -5,10 +5,12 @@ python -m apex_gpu.bench.programs.worker MODULE:FUNCTION SETTINGS
 
 import hashlib
 import importlib
+import itertools
 import json
 import os
 import sys
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -21,15 +23,34 @@ class Worker:
         self.workload = workload
         self.output: Any = None
         self.steps = 0
+        self.kept: list[Any] = []  # earlier outputs, which the digest covers too
 
-    def run(self, steps: int, lead_in: int = 0) -> dict[str, Any]:
+    def run(self, steps: int, lead_in: int = 0, keep: bool = False) -> dict[str, Any]:
         """The lead-in steps are not timed: they refill the caches that other contenders used."""
         began = time.perf_counter()
         self._advance(lead_in)
         start = time.perf_counter()
         self._advance(steps)
         end = time.perf_counter()
-        return {"seconds": end - start, "busy_seconds": end - began}
+        if keep:
+            # A copy, as a hand-captured graph overwrites its output.
+            self.kept.append(np.array(self.workload.to_numpy(self.output)))
+        return {"seconds": end - start, "busy_seconds": end - began, "steps": self.steps}
+
+    def check(self, steps: int) -> dict[str, Any]:
+        """Holds every output until the end, so that one that a later step overwrites shows."""
+        start = time.perf_counter()
+        outputs = [self.workload.step() for _ in range(steps)]
+        self.workload.wait()
+        seconds = time.perf_counter() - start
+        self.output, self.steps = outputs[-1], self.steps + steps
+        self.kept += map(self.workload.to_numpy, outputs)
+        return {
+            "seconds": seconds,
+            "first_digest": _hashed(self.kept[:1])["digest"],
+            "outputs_change": not any(map(np.array_equal, self.kept, self.kept[1:])),
+            **self.digest(weights=True),
+        }
 
     def run_for(self, seconds: float) -> dict[str, Any]:
         start, before = time.perf_counter(), self.steps
@@ -50,12 +71,9 @@ class Worker:
         return {"seconds": seconds}
 
     def digest(self, weights: bool) -> dict[str, Any]:
-        digest, finite = hashlib.sha256(), True
-        for tensor in [self.output, *(self.workload.weights() if weights else [])]:
-            array = np.ascontiguousarray(self.workload.to_numpy(tensor))
-            digest.update(array.data)
-            finite = finite and bool(np.isfinite(array).all())
-        return {"digest": digest.hexdigest()[:16], "finite": finite, "steps": self.steps}
+        tensors = [self.output, *(self.workload.weights() if weights else [])]
+        arrays = itertools.chain(self.kept, map(self.workload.to_numpy, tensors))
+        return {**_hashed(arrays), "steps": self.steps}
 
     def describe(self) -> dict[str, Any]:
         fields = ("gpu_name", "gpu_uuid", "framework")
@@ -68,6 +86,14 @@ class Worker:
             self.output = step()
         self.workload.wait()
         self.steps += steps
+
+
+def _hashed(arrays: Iterable[Any]) -> dict[str, Any]:
+    digest, finite = hashlib.sha256(), True
+    for array in map(np.ascontiguousarray, arrays):
+        digest.update(array.data)
+        finite = finite and bool(np.isfinite(array).all())
+    return {"digest": digest.hexdigest()[:16], "finite": finite}
 
 
 def main(builder: str, settings: str) -> None:

@@ -40,6 +40,9 @@ variant_option = click.option(
 rehearse_option = click.option(
     "--rehearse", "rehearsal", is_flag=True, help="Check the programs on the CPU, at tiny sizes."
 )
+processes_option = click.option(
+    "--processes", type=click.IntRange(1, 1000), help="The most to start together."
+)
 simulate_option = click.option("--simulate", is_flag=True, help="Use the simulated GPU.")
 
 
@@ -47,11 +50,11 @@ def list_option(name: str, default: str, help: str) -> Decorator:
     return click.option(name, default=default, metavar="LIST", help=help)
 
 
-def turn_options(rounds: int, seconds: float) -> Decorator:
+def turn_options(rounds: int, seconds: float, baseline: str = "plain") -> Decorator:
     return combined(
         click.option("--rounds", default=rounds, type=click.IntRange(1, 1000), help="Turns each."),
         click.option(
-            "--seconds", default=seconds, type=Seconds(60), help="Length of plain's turn."
+            "--seconds", default=seconds, type=Seconds(60), help=f"Length of {baseline}'s turn."
         ),
     )
 
@@ -88,7 +91,7 @@ def command(context: click.Context, /, **options: Any) -> None:
     with benchmarking(options) as bench:
         bench.launch(LAUNCH_CONTENDERS, (), LAUNCH_ROUNDS, LAUNCH_SECONDS)
         timing = {"rounds": ROUNDS, "seconds": SECONDS, "warm_up": WARM_UP}
-        bench.programs(PROGRAMS, PROGRAM_CONTENDERS, (), overlap=True, **timing)
+        bench.programs(PROGRAMS, PROGRAM_CONTENDERS, (), overlap=True, processes=None, **timing)
 
 
 @command.command()
@@ -115,6 +118,7 @@ def launch(**options: Any) -> None:
 )
 @record_option
 @click.option("--overlap/--no-overlap", default=True, help="Start several programs together.")
+@processes_option
 @rehearse_option
 @python_option
 def programs(**options: Any) -> None:
@@ -125,6 +129,47 @@ def programs(**options: Any) -> None:
     """
     with benchmarking(options) as bench:
         bench.programs(**options)
+
+
+@command.command()
+@list_option("--only", "all", "Architectures or libraries.")
+@list_option("--measure", "bits,speed", "One or both.")
+@click.option("--steps", default=50, type=click.IntRange(1, 10_000), help="Whose bits compare.")
+@turn_options(3, 0.15, "`apex run`")
+@click.option("--timeout", default=TIMEOUT, type=Seconds(3600), help="For a start, or all steps.")
+@rehearse_option
+@json_option
+@python_option
+def architectures(**options: Any) -> None:
+    """Check and time `graphs` on models from five libraries.
+
+    Bits: every output, weight, buffer and generator is compared with plain's, under
+    APEX_GRAPHS=always. Speed: `graphs`, left to decide, takes turns with default `apex run`.
+    """
+    with benchmarking(options) as bench:
+        bench.architectures(**options)
+
+
+@command.command()
+@list_option("--only", "all", "The programs to run.")
+@list_option("--against", "graphs", "The contenders beside `apex run`.")
+@variant_option
+@click.option(
+    "--scale", default=1.0, type=click.FloatRange(0.01, 100), help="Of the data; 1 takes a minute."
+)
+@click.option("--together", is_flag=True, help="Run the contenders at once, which skews times.")
+@click.option("--deterministic", is_flag=True, help="Use PyTorch's deterministic algorithms.")
+@click.option("--timeout", default=600, type=Seconds(86400), help="For one run.")
+@rehearse_option
+@json_option
+@python_option
+def whole(**options: Any) -> None:
+    """Time whole programs, from their start to their last checkpoint.
+
+    Their logged figures and final weights are compared with those of default `apex run`.
+    """
+    with benchmarking(options) as bench:
+        bench.whole(**options)
 
 
 @command.command()
@@ -257,11 +302,18 @@ def list_names() -> None:
     from itertools import groupby
 
     from apex_gpu.bench import catalog, contenders
+    from apex_gpu.bench.architectures.catalog import ARCHITECTURES
+    from apex_gpu.bench.whole import WHOLE_PROGRAMS
 
-    for group, members in groupby(catalog.PROGRAMS, lambda program: program.group):
-        click.echo(f"Set {group}")
-        for program in members:
-            click.echo(f"  {program.name:<18} {program.about}")
+    for title, programs in (
+        ("Set {}", catalog.PROGRAMS),
+        ("Architectures from {}", ARCHITECTURES),
+        ("Whole programs", WHOLE_PROGRAMS),
+    ):
+        for group, members in groupby(programs, lambda program: program.group):
+            click.echo(title.format(group))
+            for program in members:
+                click.echo(f"  {program.name:<18} {program.about}")
     click.echo("Contenders")
     for contender in contenders.CONTENDERS.values():
         click.echo(f"  {contender.name:<18} {contender.about}")

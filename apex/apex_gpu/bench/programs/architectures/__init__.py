@@ -1,0 +1,1 @@
+"""Well-known models, with random weights and made-up inputs: one module for each library."""
