@@ -36,7 +36,7 @@ def test_ddp_is_replayed_with_the_same_bits(runner):
     outcome = same_bits_with_graphs(runner, "ddp")
     assert outcome.report["calls_replayed"] > 0, outcome.account()
     for process in ranks_of(outcome):
-        assert process["calls_replayed"] > 0, outcome.account()
+        assert process["launches_replayed"] > 0, outcome.account()
 
 
 def test_fsdp_keeps_its_bits_whether_it_is_replayed_or_not(runner):

@@ -12,8 +12,10 @@ POLL_SECONDS = 0.01
 # Slices are steady if the slowest one's steps take at most so many times the fastest one's.
 STEADY_RATIO = 1.8
 STEADY_SLICES = 3
-# `graphs` acts by the clock, so it must stay steady for longer than it waits between two traces.
-STEADY_SECONDS, STEADY_SECONDS_WITH_GRAPHS, STEADY_SECONDS_BEFORE_REPLAY = 0.3, 1.0, 3.0
+# torch.compile is done after a few calls, but APEX acts by the clock: `graphs` must stay steady
+# for longer than it waits between two traces.
+STEADY_SECONDS, STEADY_SECONDS_WITH_APEX = 0.3, 0.6
+STEADY_SECONDS_WITH_GRAPHS, STEADY_SECONDS_BEFORE_REPLAY = 1.0, 3.0
 MOST_SLICES = 60
 
 Slice = tuple[int, float]  # steps, and their seconds
@@ -66,7 +68,7 @@ def _step_until_stall(group: WorkerGroup, unread_steps: int) -> int:
 
 def _steady_seconds(group: WorkerGroup) -> float:
     if not group.contender.replays:
-        return STEADY_SECONDS
+        return STEADY_SECONDS_WITH_APEX if group.contender.apex else STEADY_SECONDS
     has_replayed = group.shim_counters()["calls_replayed"]
     return STEADY_SECONDS_WITH_GRAPHS if has_replayed else STEADY_SECONDS_BEFORE_REPLAY
 
