@@ -12,6 +12,7 @@
 #define APEX_RING_RECORDS 32768
 #define APEX_MAX_NAMES 8192
 #define APEX_NAME_BYTES 1048576
+#define APEX_KERNELS_IN_PART 512
 #define APEX_MAX_THREADS 128
 #define APEX_MAX_DEVICES 16
 #define APEX_COST_BUCKETS 256
@@ -88,18 +89,16 @@ enum apex_record_kind {
     APEX_RECORD_COPY,       /* amount: bytes, or 0 for 2D, 3D and batched copies */
     APEX_RECORD_MEMSET,     /* amount: bytes, or 0 for 2D */
     APEX_RECORD_SYNC,
-    APEX_RECORD_ALLOC,   /* object: address or handle; amount: bytes */
-    APEX_RECORD_FREE,    /* object: address or handle; amount: bytes, where known */
-    APEX_RECORD_GPU_TIME /* one sampled launch; object: stream; amount: nanoseconds on the GPU */
+    APEX_RECORD_ALLOC,    /* object: address or handle; amount: bytes */
+    APEX_RECORD_FREE,     /* object: address or handle; amount: bytes, where known */
+    APEX_RECORD_GPU_TIME, /* one sampled launch; object: stream; amount: nanoseconds on the GPU */
+    /* Part of one of the agent's graphs. Its subject is a name of the form "replay 7 8 7", which
+     * lists its kernels' names. object: the part's number, from 0; amount: how many kernels */
+    APEX_RECORD_REPLAY
 };
 
-enum apex_record_flag {
-    APEX_FLAG_DEFERRED = 1,
-    APEX_FLAG_FAILED = 2,
-    APEX_FLAG_POOLED = 4,   /* one event of the pool's history, in the same order */
-    APEX_FLAG_REPLAYED = 8, /* a kernel in one of the agent's graphs */
-    APEX_FLAG_BEGINS_REPLAY = 16
-};
+/* A pooled allocation or free is one event of the pool's history, in the same order. */
+enum apex_record_flag { APEX_FLAG_DEFERRED = 1, APEX_FLAG_FAILED = 2, APEX_FLAG_POOLED = 4 };
 
 /* Times are in ticks: see apex_ticks() and `ticks_per_second`. */
 struct apex_record {

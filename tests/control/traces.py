@@ -6,7 +6,7 @@ import numpy as np
 
 from apex_gpu.analysis.builder import SnapshotBuilder
 from apex_gpu.model.events import Update
-from apex_gpu.ring.layout import RECORD, Kind
+from apex_gpu.ring.layout import KERNELS_IN_PART, RECORD, Kind
 from apex_gpu.ring.state import Identity, State
 
 START = 1_800_000_000
@@ -58,6 +58,16 @@ class Trace:
 
     def replay(self, handle):
         self.call(Kind.GRAPH, "cuGraphLaunch", 8, handle=handle)
+
+    def replay_kernels(self, names, gpu_time=None):
+        """As `graphs` records it."""
+        indices = [self.indices.setdefault(name, len(self.indices)) for name in names]
+        for part, start in enumerate(range(0, len(names), KERNELS_IN_PART)):
+            held = indices[start : start + KERNELS_IN_PART]
+            name = " ".join(["replay", *map(str, held)])
+            self.call(Kind.REPLAY, name, amount=len(held), handle=part)
+        if gpu_time:
+            self.call(Kind.GPU_TIME, "cuGraphLaunch", amount=int(gpu_time * 1e3))
 
     def updates(self, batch=50_000, alive_at_end=False):
         records, names = np.array(self.rows, RECORD), list(self.indices)

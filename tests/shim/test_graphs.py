@@ -1,5 +1,6 @@
 """The shim's side of `graphs`, with a C program or a small boot.py in the agent's place."""
 
+import json
 import shutil
 import sys
 from ast import literal_eval
@@ -70,6 +71,25 @@ def test_apex_off_ends_it_at_the_next_hold(run):
     [path] = run.segment_paths()
     Segment(path).switch_off()
     assert run.finish(process).state.features["graphs"].reason == "switched_off"
+
+
+def test_a_job_is_reported_as_if_its_replayed_kernels_were_launched(run, apex, tmp_path):
+    env = {"LD_LIBRARY_PATH": run.env["LD_LIBRARY_PATH"], "APEX_SIM_COSTS": "0"}
+    options = ["--enable", "graphs", "--report", "report.json", "--record", "runs"]
+    done = apex("run", *options, "--", run.build.program("graphs"), "trains", env=env)
+    assert done.returncode == 0, done.stderr
+    live = json.loads((tmp_path / "report.json").read_text())
+    recorded = json.loads(apex("report", "runs", "--json", "--perfetto", "trace.json").stdout)
+    for report in (live, recorded):
+        assert (report["calls_replayed"], report["launches_replayed"]) == (187, 187 * 700)
+        assert (report["launches"], report["graph_launches"]) == (200 * 701 + 1, 0)
+        assert report["steps"] == pytest.approx(200, abs=1) and not report["records_dropped"]
+        kernels = {each["name"]: each["launches"] for each in report["processes"][0]["kernels"]}
+        assert kernels == {"count": 200, "empty": 200 * 699, "step": 201}
+    assert "93.4% replayed" in done.stderr
+    assert "graphs replayed 187 calls, with 98% of a step's kernels" in done.stderr
+    assert "graphs: model.py:7 runs eagerly: it prints" in done.stderr
+    assert '"name":"188 kernels"' in (tmp_path / "trace.json").read_text()
 
 
 BOOT = """

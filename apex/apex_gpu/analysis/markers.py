@@ -16,6 +16,8 @@ Array = npt.NDArray[Any]
 # A launch's flags: the host waited or copied just before it; it replays the same graph as the last
 # replay; it replays one with a lower handle, which in a cycle of graphs happens once a turn.
 AFTER_HOST, SAME_GRAPH, EARLIER_GRAPH = 1, 2, 4
+# It is a kernel in a graph of the agent's; it is the first there.
+REPLAYED, BEGINS_REPLAY = 8, 16
 # A launch's token is its name's index. Graphs are all alike, as a server picks one by batch size.
 GRAPH = 0xFFFD
 # These tokens stand wherever a launch has the flag.

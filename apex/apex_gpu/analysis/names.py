@@ -14,6 +14,9 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from apex_gpu.analysis.replays import listed_kernels
+from apex_gpu.support.text import counted
+
 PROGRAM = [sys.executable, "-I", "-S", str(Path(__file__).with_name("demangler.py"))]
 MOST_CRASHES, CRASHES_SECONDS = 4, 60.0
 
@@ -91,4 +94,6 @@ def demangled(symbol: str) -> str:
 
 def short_name(symbol: str) -> str:
     """Drops namespaces, parameters and boilerplate, and keeps what tells kernels apart."""
+    if kernels := listed_kernels(symbol):
+        return counted(len(kernels), "kernel")
     return _name(symbol).short or "(unnamed)"

@@ -7,6 +7,7 @@ from apex_gpu.analysis.gpu_time import GpuTime
 from apex_gpu.analysis.markers import Array
 from apex_gpu.analysis.memory import MemoryAnalysis
 from apex_gpu.analysis.names import short_name
+from apex_gpu.analysis.replays import Replays
 from apex_gpu.analysis.steps import Pattern, Progress, StepFinder, Usage
 from apex_gpu.analysis.verdict import find_verdict
 from apex_gpu.analysis.window import ALLOCATION, COPY, IDLE, SYNC, WAITS
@@ -31,6 +32,7 @@ class ProcessAnalysis:
         self._names: list[str] = []
         self._is_device_copy = np.zeros(MAX_NAMES, bool)
         self._gpu_time = GpuTime()
+        self._replays = Replays()
         self._finder: StepFinder | None = StepFinder(horizon)
         self._last_records: Records = np.empty(0, RECORD)
         self._records_seen = self._records_lost = self._launches_seen = 0
@@ -40,6 +42,9 @@ class ProcessAnalysis:
     def add(self, update: Update) -> None:
         for name in update.new_names[: MAX_NAMES - len(self._names)]:
             self._is_device_copy[len(self._names)] = "DtoD" in name
+            self._replays.add_name(len(self._names), name)
+            if name.startswith("cuGraphLaunch"):
+                self._gpu_time.graph_names.add(len(self._names))
             self._names.append(name)
         if len(update.records) or update.state.name_launches != self.state.name_launches:
             self._kernels = None
@@ -66,25 +71,25 @@ class ProcessAnalysis:
         subject[(subject < 0) | (subject >= MAX_NAMES)] = 0
         is_sample = kind == Kind.GPU_TIME.value
         self._gpu_time.add(subject[is_sample], records["amount"][is_sample])
-        self._gpu_time.graph_names.update(np.unique(subject[kind == Kind.GRAPH.value]).tolist())
         self._records_seen += len(records)
-        self._launches_seen += int(np.count_nonzero(kind <= Kind.GRAPH.value))
 
-        calls = np.flatnonzero((kind >= Kind.LAUNCH.value) & (kind < Kind.GPU_TIME.value))
+        calls = np.flatnonzero((kind >= Kind.LAUNCH.value) & (kind <= max(Kind)) & ~is_sample)
         latest = [*self._last_records.tolist(), *records[calls[-LAST_OPERATIONS:]].tolist()]
         self._last_records = np.array(latest[-LAST_OPERATIONS:], RECORD)
         kind, subject = kind[calls], subject[calls]
         is_host_copy = (kind == Kind.COPY.value) & ~self._is_device_copy[subject]
-        finder.add(
-            {
-                "kind": kind,
-                "subject": subject,
-                "object": records["object"][calls],
-                "time": self._since_start(records["time"][calls]),
-                "seconds": records["duration"][calls] / self.identity.ticks_per_second,
-                "is_wait": is_host_copy | (kind == Kind.SYNC.value),
-            }
-        )
+        columns = {
+            "kind": kind,
+            "subject": subject,
+            "object": records["object"][calls],
+            "amount": records["amount"][calls],
+            "time": self._since_start(records["time"][calls]),
+            "seconds": records["duration"][calls] / self.identity.ticks_per_second,
+            "is_wait": is_host_copy | (kind == Kind.SYNC.value),
+        }
+        for turn in self._replays.spelled_out(columns):
+            self._launches_seen += int(np.count_nonzero(turn["kind"] <= Kind.GRAPH.value))
+            finder.add(turn)
 
     def _since_start(self, ticks: Array) -> Array:
         elapsed = (ticks - np.uint64(self.identity.start_ticks)).view(np.int64)
@@ -116,7 +121,7 @@ class ProcessAnalysis:
             kernels=self._kernels,
             steps=steps,
             time_use=use,
-            verdict=find_verdict(use, utilization) if use else None,
+            verdict=find_verdict(use, utilization, self.state) if use else None,
             energy=self.meter.energy(span),
             last_operations=self._last_operations(),
             memory=self.memory.snapshot(steps),
@@ -134,6 +139,7 @@ class ProcessAnalysis:
             seconds=_step_seconds(progress.usage, main),
             recent_seconds=main.recent_seconds.tolist(),
             last_unix_time=self.identity.start_unix_ns / 1e9 + main.last_time,
+            replayed_share=float(main.recent_replayed_shares.mean()),
         )
 
     def _time_use(self, usage: Usage) -> TimeUse | None:

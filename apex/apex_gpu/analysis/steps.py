@@ -6,9 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from apex_gpu.analysis.markers import (
+    BEGINS_REPLAY,
     GRAPH,
+    REPLAYED,
     Array,
     Marker,
+    Sequence,
     find_marker,
     is_near,
     looks_like_a_step,
@@ -44,6 +47,16 @@ class Usage:
         )
 
 
+def _latest(earlier: Array, later: Array) -> Array:
+    return np.concatenate([earlier, later])[-RECENT_STEPS:]
+
+
+def _timed_tokens(launches: Sequence) -> Array:
+    """A replay is timed whole, like a graph of the program's."""
+    replays = np.full(np.count_nonzero(launches.flags & BEGINS_REPLAY), GRAPH, np.uint16)
+    return np.concatenate([launches.tokens[launches.flags & REPLAYED == 0], replays])
+
+
 @dataclass(frozen=True)
 class Pattern:
     """Steps of about one length. Times are seconds since the process started."""
@@ -54,15 +67,21 @@ class Pattern:
     recent_seconds: Array = field(default_factory=lambda: np.empty(0))
     steady_since: float = np.inf
     last_time: float = 0.0
+    recent_replayed_shares: Array = field(default_factory=lambda: np.empty(0))
+    follows_first_replay: bool = False  # the steps before that were a warm-up
 
     def followed_by(self, later: "Pattern") -> "Pattern":
+        if later.follows_first_replay and not self.follows_first_replay:
+            return replace(later, count=self.count + later.count)
         return Pattern(
             later.length,
             self.count + later.count,
             self.usage + later.usage,
-            np.concatenate([self.recent_seconds, later.recent_seconds])[-RECENT_STEPS:],
+            _latest(self.recent_seconds, later.recent_seconds),
             min(self.steady_since, later.steady_since),
             later.last_time,
+            _latest(self.recent_replayed_shares, later.recent_replayed_shares),
+            self.follows_first_replay,
         )
 
 
@@ -176,6 +195,10 @@ class StepFinder:
         )
         if not self._settled_length and len(positions) > 2 * WARM_UP_STEPS + 1:
             first = WARM_UP_STEPS + 1
+        after_warm_up = int(positions.searchsorted(window.first_replay)) + WARM_UP_STEPS + 1
+        if max(first, after_warm_up) + WARM_UP_STEPS < len(positions):
+            first = max(first, after_warm_up)
+            pattern = replace(pattern, follows_first_replay=True)
         edges = positions[max(first - 1, 0) :]
         if len(edges) < 2:
             return pattern
@@ -191,7 +214,13 @@ class StepFinder:
             usage=usage,
             recent_seconds=seconds[is_whole][-RECENT_STEPS:],
             steady_since=float(window.times[edges[0]]),
+            recent_replayed_shares=self._replayed_shares(edges[-RECENT_STEPS - 1 :]),
         )
+
+    def _replayed_shares(self, edges: Array) -> Array:
+        is_replayed = self._window.sequence.flags[edges[0] : edges[-1]] & REPLAYED != 0
+        counts: Array = np.add.reduceat(is_replayed, edges[:-1] - edges[0], dtype=np.int64)
+        return counts / np.diff(edges)
 
     def _apart_from_main(self, positions: Array, marker: Marker) -> Array:
         """A forward kernel marks evaluation steps, but comes in training steps too."""
@@ -218,7 +247,7 @@ class StepFinder:
         summed = usable
         if self._horizon is not None:
             summed = usable & (times[1:] > times[-1] - self._horizon)
-        counts = np.bincount(window.sequence.tokens[inside][np.repeat(summed, lengths)])
+        counts = np.bincount(_timed_tokens(window.sequence[inside][np.repeat(summed, lengths)]))
         tokens = np.flatnonzero(counts)
         usage = Usage(
             float(np.diff(times)[summed].sum()),

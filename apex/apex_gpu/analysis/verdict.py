@@ -1,6 +1,7 @@
 """Says in plain words what holds a process back."""
 
 from apex_gpu.model.snapshot import TimeUse, Verdict
+from apex_gpu.ring.state import State
 from apex_gpu.support.text import duration, figure
 
 FEWEST_LAUNCHES, FEWEST_SECONDS = 200, 1.0
@@ -13,7 +14,7 @@ TAKING_TURNS_BUSY_SHARE = 0.5
 LONG_WAIT_SECONDS = 200e-6
 
 
-def find_verdict(use: TimeUse, utilization: float | None) -> Verdict | None:
+def find_verdict(use: TimeUse, utilization: float | None, state: State) -> Verdict | None:
     """NVML's `utilization` stands in where no kernel was timed, as in graph replays."""
     if use.launches < FEWEST_LAUNCHES and use.seconds < FEWEST_SECONDS:
         return None
@@ -54,8 +55,20 @@ def find_verdict(use: TimeUse, utilization: float | None) -> Verdict | None:
             "take .item(), .cpu(), prints and synchronize() out of the loop; "
             "copy from pinned memory with non_blocking=True",
         )
+    has_replays = state.counters.get("launches_replayed")
+    issues = "launches or replays a kernel" if has_replays else "issues a launch"
     return Verdict(
         "launch-bound",
-        f"{gpu}; the host issues a launch every {duration(use.seconds / use.launches)}",
-        "larger batches, CUDA graphs or torch.compile give the GPU more to do for each launch",
+        f"{gpu}; the host {issues} every {duration(use.seconds / use.launches)}",
+        _launch_advice(state),
     )
+
+
+def _launch_advice(state: State) -> str:
+    graphs, counters = state.features.get("graphs"), state.counters
+    is_eager_pytorch = counters.get("peak_tensor_bytes") and not counters.get("graph_launches")
+    if is_eager_pytorch and graphs and graphs.reason == "disabled":
+        return "`--enable graphs` replays PyTorch's repeating calls, with no change to the code"
+    if counters.get("launches_replayed"):
+        return "larger batches, or less Python between the calls that are replayed"
+    return "larger batches, CUDA graphs or torch.compile give the GPU more to do for each launch"

@@ -4,7 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from apex_gpu.analysis.markers import AFTER_HOST, EARLIER_GRAPH, GRAPH, SAME_GRAPH, Array, Sequence
+from apex_gpu.analysis.markers import (
+    AFTER_HOST,
+    EARLIER_GRAPH,
+    GRAPH,
+    REPLAYED,
+    SAME_GRAPH,
+    Array,
+    Sequence,
+)
 from apex_gpu.ring.layout import Kind
 
 CAPACITY = 163_840
@@ -27,6 +35,7 @@ class Window:
         self.spent = np.zeros((CAPACITY + 1, len(COLUMNS)), np.float32)
         self._last_end = np.inf
         self._last_graph = np.uint64(0)
+        self.first_replay = np.inf  # a position, which is negative once it has left
 
     @property
     def sequence(self) -> Sequence:
@@ -39,6 +48,7 @@ class Window:
         self.spent[: KEPT + 1] = self.spent[gone : self.length + 1]
         self.spent[KEPT + 1 :] = 0
         self.length = KEPT
+        self.first_replay -= gone
 
     def mark_loss(self) -> None:
         """Spoils the step in progress, so that missing records are not taken for a pause."""
@@ -76,6 +86,9 @@ class Window:
         self._tokens[new] = calls["subject"][launches]
         self.times[new] = calls["time"][launches]
         self._flags[new] = (self.spent[new, WAITS] > 0) * np.uint8(AFTER_HOST)
+        self._flags[new] |= calls["flags"][launches]
+        if self.first_replay == np.inf and (is_replayed := self._flags[new] & REPLAYED != 0).any():
+            self.first_replay = self.length + int(is_replayed.argmax())
         graphs = np.flatnonzero(calls["kind"][launches] == Kind.GRAPH.value)
         if len(graphs):
             self._mark_graphs(self.length + graphs, calls["object"][launches[graphs]])

@@ -72,6 +72,7 @@ class Steps:
     seconds: float  # the mean in steady state
     recent_seconds: list[float]  # oldest first
     last_unix_time: float
+    replayed_share: float = 0.0  # of the latest steps' kernels, by `graphs`
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class Energy:
 
 @dataclass(frozen=True)
 class Operation:
-    kind: str  # "launch", "graph", "copy", "memset", "sync", "alloc" or "free"
+    kind: str  # "launch", "graph", "replay", "copy", "memset", "sync", "alloc" or "free"
     name: str
     seconds_ago: float
     deferred: bool

@@ -32,6 +32,7 @@ SEGMENT = dtype_of(ffi.typeof("struct apex_segment"))
 RECORD = dtype_of(ffi.typeof("struct apex_record"))
 BUCKET_TICKS = np.array([lib.apex_bucket_ticks(bucket) for bucket in range(lib.APEX_COST_BUCKETS)])
 MAX_NAMES: int = lib.APEX_MAX_NAMES
+KERNELS_IN_PART: int = lib.APEX_KERNELS_IN_PART
 DEFERRED: int = lib.APEX_FLAG_DEFERRED
 FAILED: int = lib.APEX_FLAG_FAILED
 POOLED: int = lib.APEX_FLAG_POOLED
@@ -46,3 +47,4 @@ class Kind(IntEnum):
     ALLOC = lib.APEX_RECORD_ALLOC
     FREE = lib.APEX_RECORD_FREE
     GPU_TIME = lib.APEX_RECORD_GPU_TIME
+    REPLAY = lib.APEX_RECORD_REPLAY

@@ -34,3 +34,7 @@ def reason_text(name: str) -> str:
         return name
     text: str = ffi.string(lib.apex_reason_text(REASONS.index(name))).decode()
     return text
+
+
+def cause_text(reason: str, detail: str) -> str:
+    return f"{reason_text(reason)} ({detail})" if detail else reason_text(reason)

@@ -17,6 +17,7 @@ MOST_SLICES = 1_000_000
 TRACKS, SAMPLES_TRACK = 10_000, 1000
 UNNAMED = json.dumps(short_name(""))
 GPUS_PID = 0
+UNITS = {Kind.LAUNCH.value: "blocks", Kind.REPLAY.value: "kernels"}
 
 
 class Timeline:
@@ -83,7 +84,7 @@ class Timeline:
         fields = (records[name] for name in ("amount", "subject", "thread", "kind", "flags"))
         rows = zip(*(each.tolist() for each in (starts, lengths, *fields)), strict=True)
         # The viewer takes thread ids to be unique across processes.
-        first_track, sample, launch = pid * TRACKS, Kind.GPU_TIME.value, Kind.LAUNCH.value
+        first_track, sample = pid * TRACKS, Kind.GPU_TIME.value
         for start, length, amount, subject, thread, kind, flags in rows:
             name = names[subject] if subject < len(names) else UNNAMED
             head = f',\n{{"name":{name},"pid":{pid},"ts":{start:.3f}'
@@ -94,7 +95,7 @@ class Timeline:
                     f'"args":{{"gpu_microseconds":{amount / 1e3}}}}}'
                 )
                 continue
-            arguments = [f'"{"blocks" if kind == launch else "bytes"}":{amount}'] if amount else []
+            arguments = [f'"{UNITS.get(kind, "bytes")}":{amount}'] if amount else []
             if flags & DEFERRED:
                 arguments.append('"deferred":true')
             if flags & FAILED:

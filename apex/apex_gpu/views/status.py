@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from apex_gpu.model.snapshot import Process, Snapshot
 from apex_gpu.ring.vocabulary import reason_text
 from apex_gpu.support.text import clipped, counted, duration
+from apex_gpu.views.replays import replay_lines
 
 SHOWN_OPERATIONS = 6
 NAME_WIDTH = 100
@@ -18,7 +19,7 @@ def status_lines(snapshot: Snapshot) -> Iterator[str]:
     for process in snapshot.processes:
         yield f"{process.label}: {diagnosis(process)}"
         yield f"  {'; '.join([counted(process.work, 'launch'), *_features(process)])}"
-        for line in activity_lines(process):
+        for line in (*replay_lines(process), *activity_lines(process)):
             yield f"  {line}"
     yield from snapshot.problems
 

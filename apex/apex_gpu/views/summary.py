@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from statistics import median
 
 from apex_gpu.model.snapshot import Process, Snapshot, TimeUse
-from apex_gpu.ring.vocabulary import reason_text
+from apex_gpu.ring.vocabulary import cause_text, reason_text
 from apex_gpu.support.text import clipped, counted, duration, figure, size
 from apex_gpu.views.governor import governor_lines
 from apex_gpu.views.memory import memory_use, memory_warnings, pool_use
+from apex_gpu.views.replays import replay_lines
 from apex_gpu.views.schedule import reordering, schedule_lines
 from apex_gpu.views.status import NAME_WIDTH, SIMULATED, activity_lines
 
@@ -26,6 +27,7 @@ def summary_lines(
     if busiest := snapshot.busiest:
         yield from _launches(snapshot)
         yield from _stepping_aside(snapshot)
+        yield from replay_lines(busiest)
         if busiest.state.counters.get("launches_examined"):
             yield reordering(busiest.state.counters)
         yield from schedule_lines(busiest)
@@ -48,6 +50,8 @@ def summary_lines(
 def _launches(snapshot: Snapshot) -> Iterator[str]:
     total, processes = snapshot.total, snapshot.processes
     line = f"{counted(total('launches'), 'launch')} in {snapshot.processes_text}"
+    if total("launches") and total("launches_replayed"):
+        line += f", {total('launches_replayed') / total('launches'):.1%} replayed"
     if total("launches"):
         line += f", {total('launches_deferred') / total('launches'):.1%} deferred"
     if total("launches") and total("launches_batched"):
@@ -80,8 +84,7 @@ def _stepping_aside(snapshot: Snapshot) -> Iterator[str]:
         if count >= NOTABLE_SHARE * snapshot.total("launches"):
             yield f"{counted(count, 'launch')} ran inline: {reason_text(reason)}"
     for (reason, detail), names in idle.items():
-        cause = f"{reason_text(reason)} ({detail})" if detail else reason_text(reason)
-        yield f"{', '.join(names)} stepped aside: {cause}"
+        yield f"{', '.join(names)} stepped aside: {cause_text(reason, detail)}"
 
 
 def _steps(process: Process, name_it: bool) -> Iterator[str]:

@@ -38,15 +38,6 @@ void trace_launch(struct apex_record record, enum apex_reason reason) {
     trace_record(record);
 }
 
-void trace_replayed(struct apex_record record) {
-    record.kind = APEX_RECORD_LAUNCH;
-    record.flags |= APEX_FLAG_REPLAYED;
-    segment->counters.launches++;
-    segment->counters.launches_replayed++;
-    segment->names[record.subject].launches++;
-    trace_record(record);
-}
-
 COLD uint32_t trace_name(const char *name) {
     size_t length = strlen(name);
     word hash = hash_bytes(0, name, length);

@@ -6,6 +6,4 @@
 void trace_record(struct apex_record record);
 /* Counts and records a launch. `reason` is APEX_ACTIVE if it was deferred. */
 void trace_launch(struct apex_record record, enum apex_reason reason);
-/* The same for a kernel that a graph runs in place of a launch. */
-void trace_replayed(struct apex_record record);
 uint32_t trace_name(const char *name);

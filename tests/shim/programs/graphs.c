@@ -264,6 +264,30 @@ SCENE(replays_are_queued_and_count_as_their_kernels) {
     COUNTED(counters.graph_launches, 1, cuGraphLaunch(executable, gpu.stream));
 }
 
+/* Steps of 700 kernels that the host runs far ahead with, and every 50th eagerly. */
+SCENE(trains) {
+    enum { STEPS = 200, EAGER_STEPS = 10, MODEL_KERNELS = 700 };
+    begin();
+    CUgraphExec executable = NULL;
+    for (int i = 0; i < STEPS; i++) {
+        bool is_eager = i < EAGER_STEPS || i % 50 == 0;
+        if (i == EAGER_STEPS)
+            begin_capture();
+        for (int j = 0; j < MODEL_KERNELS && (is_eager || i == EAGER_STEPS); j++) {
+            CUstream stream = is_eager ? gpu.stream : own;
+            OK(j ? cuLaunchKernel(gpu.empty, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL)
+                 : count_on(stream, gpu.buffer));
+        }
+        if (i == EAGER_STEPS)
+            executable = end_capture();
+        if (!is_eager)
+            replay(executable);
+        OK(step(&gpu));
+    }
+    apex_graphs_report("model.py:7 runs eagerly: it prints");
+    verify(&gpu);
+}
+
 static size_t free_memory(void) {
     size_t free_bytes, total;
     OK(cuMemGetInfo(&free_bytes, &total));

@@ -34,8 +34,8 @@ def command(
 
     Its input, output, signals and exit status are its own; a summary goes to stderr.
 
-    Features: submit, blas, batch, pool and host are on by default; malloc, reorder, compress, l2
-    and spill are off.
+    Features: submit, blas, batch, pool and host are on by default; graphs, malloc, reorder,
+    compress, l2 and spill are off.
 
     Paths accept %h (host), %r (rank) and %j (job).
     """

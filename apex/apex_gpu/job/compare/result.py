@@ -1,13 +1,15 @@
 """What a set of runs shows, with its uncertainty."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from apex_gpu.analysis.gpus import NOT_BY_INSTANCE
 from apex_gpu.job.compare.outputs import OutputVerdict, compare_outputs
 from apex_gpu.job.compare.runner import RunResult
 from apex_gpu.ring.unwatched import unwatched_lines
+from apex_gpu.ring.vocabulary import cause_text
 from apex_gpu.support.intervals import Interval, mean_interval
 
 FORMAT_VERSION = 1
@@ -38,6 +40,8 @@ class Comparison:
     launches: int  # in the runs under APEX together
     launches_deferred: int
     notes: list[str]
+    calls_replayed: int = 0
+    launches_replayed: int = 0
     format_version: int = FORMAT_VERSION
 
 
@@ -53,6 +57,13 @@ def compare_samples(plain: Sequence[float | None], apex: Sequence[float | None])
     ratio = Interval(math.exp(logs.mean), math.exp(logs.low), math.exp(logs.high))
     verdict = "lower" if ratio.high < 1 else "higher" if ratio.low > 1 else NO_DIFFERENCE
     return Metric(before, after, ratio, verdict, firsts, seconds)
+
+
+def _why_nothing_is_replayed(processes: Sequence[dict[str, Any]]) -> Iterator[str]:
+    busiest = max(processes, key=lambda process: process["launches"], default=None)
+    graphs = busiest and busiest["features"].get("graphs")
+    if graphs and graphs["reason"] not in ("active", "disabled"):
+        yield f"graphs stepped aside: {cause_text(graphs['reason'], graphs['detail'])}."
 
 
 def summarise(rounds: Sequence[Round], simulated: bool, energy_problem: str | None) -> Comparison:
@@ -79,6 +90,7 @@ def summarise(rounds: Sequence[Round], simulated: bool, energy_problem: str | No
         notes.append(f"GPU energy: {energy_problem}.")
     if any((report.get("energy") or {}).get("shared") for report in reports):
         notes.append("Other processes used the GPU, and the energy is the whole device's.")
+    notes += _why_nothing_is_replayed(processes)
     steps = min((result.steps for result in (*plain, *apex) if result.steps), default=None)
     if steps:
         notes.append("The baseline ran under `apex run --observe`, which can cost a few percent.")
@@ -97,4 +109,6 @@ def summarise(rounds: Sequence[Round], simulated: bool, energy_problem: str | No
         launches=sum(report.get("launches", 0) for report in reports),
         launches_deferred=sum(report.get("launches_deferred", 0) for report in reports),
         notes=notes,
+        calls_replayed=sum(report.get("calls_replayed", 0) for report in reports),
+        launches_replayed=sum(report.get("launches_replayed", 0) for report in reports),
     )

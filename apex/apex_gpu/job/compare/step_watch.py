@@ -19,6 +19,8 @@ from apex_gpu.services.monitor import UPDATE_SECONDS, Monitor
 WARM_UP_STEPS = 5
 # Until a long step has repeated a few times, its layers look like steps.
 ENOUGH_LAUNCHES, ENOUGH_SECONDS = 32_768, 10.0
+# For `graphs` to trace the job's calls, or to give up.
+TRACING_SECONDS = 30.0
 
 
 class SteadyState(NamedTuple):
@@ -42,7 +44,7 @@ class StepWatch:
 
     def wait(self, steps: int, is_running: Callable[[], bool]) -> SteadyState | None:
         """If the job ends first, returns the steps that it did, or None if it had none."""
-        first_seen = None
+        first_seen, warm_up = None, WARM_UP_STEPS
         with Monitor(run=self._run) as monitor:
             while is_running():
                 monitor.watch(UPDATE_SECONDS)
@@ -50,11 +52,12 @@ class StepWatch:
                 if process is None or process.steps is None:
                     continue
                 first_seen = first_seen or time.monotonic()
-                is_enough = (
-                    process.work >= ENOUGH_LAUNCHES
-                    or time.monotonic() - first_seen >= ENOUGH_SECONDS
-                )
-                if is_enough and process.steps.count >= steps + WARM_UP_STEPS:
+                seconds = time.monotonic() - first_seen
+                is_tracing = process.state.features["graphs"].reason == "not_replayed"
+                if is_tracing and seconds < TRACING_SECONDS:
+                    warm_up = process.steps.count + WARM_UP_STEPS
+                is_enough = process.work >= ENOUGH_LAUNCHES or seconds >= ENOUGH_SECONDS
+                if is_enough and process.steps.count >= steps + warm_up:
                     break
             snapshot = monitor.final_snapshot()
         if snapshot.busiest is None or (found := snapshot.busiest.steps) is None:

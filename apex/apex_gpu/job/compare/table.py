@@ -38,6 +38,9 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
     yield _speed(next(iter(comparison.metrics.values())))
     if comparison.launches:
         yield f"APEX deferred {comparison.launches_deferred / comparison.launches:.0%} of launches."
+    if comparison.launches and comparison.launches_replayed:
+        share = comparison.launches_replayed / comparison.launches
+        yield f"It replayed {share:.0%} more, in {counted(comparison.calls_replayed, 'call')}."
     yield from _output(comparison.output)
     yield from comparison.notes
 

@@ -5,12 +5,13 @@ import sys
 from collections.abc import Callable, Iterator
 
 from apex_gpu.model.snapshot import IDLE_STEPS, Gpu, Kernel, Process, Snapshot
-from apex_gpu.ring.vocabulary import reason_text
+from apex_gpu.ring.vocabulary import cause_text, reason_text
 from apex_gpu.support.text import clipped, counted, duration, figure, percent, size
 from apex_gpu.views.dashboard.history import History
 from apex_gpu.views.dashboard.sheet import Column, Sheet
 from apex_gpu.views.governor import brief_text
 from apex_gpu.views.memory import memory_use, memory_warnings, pool_use
+from apex_gpu.views.replays import agent_lines, replayed
 from apex_gpu.views.schedule import reordering, schedule_lines
 from apex_gpu.views.status import STUCK_SECONDS, diagnosis
 from apex_gpu.views.summary import time_shares
@@ -156,6 +157,7 @@ def explanation(process: Process) -> Iterator[str]:
         yield "* the GPU is shared, and energy is the whole device's"
     if process.verdict:
         yield f"to try: {process.verdict.advice}"
+    yield from agent_lines(process)
     if process.time_use:
         yield time_shares(process.time_use)
     if process.memory:
@@ -208,8 +210,7 @@ def service_lines(process: Process) -> Iterator[str]:
         if feature.reason == "active":
             yield f"{name:<6} on   {_feature_figures(name, process) or feature.detail}".rstrip()
         elif feature.reason != "disabled":
-            detail = f" ({feature.detail})" if feature.detail else ""
-            yield f"{name:<6} off  {reason_text(feature.reason)}{detail}"
+            yield f"{name:<6} off  {cause_text(feature.reason, feature.detail)}"
     if unused := [name for name, feature in features.items() if feature.reason == "disabled"]:
         yield f"{', '.join(unused):<6} off  {reason_text('disabled')}"
 
@@ -236,6 +237,8 @@ def _feature_figures(feature: str, process: Process) -> str:
         return f"{counted(counters['launches_batched'], 'launch')} in graphs"
     if feature == "reorder":
         return reordering(counters)
+    if feature == "graphs":
+        return replayed(process)
     if feature == "pool":
         return f"{pool_use(counters)}; {size(counters['pool_held_bytes'])} now"
     if feature == "host":

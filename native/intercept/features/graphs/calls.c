@@ -29,14 +29,12 @@ static int launch_for_program(struct entry *entry, word *args) {
 
 static COLD void note_launch(const struct entry *entry, const struct launch *launch,
                              bool is_captured) {
-    const CUlaunchConfig *config = &launch->config;
     lock();
     const struct signature *signature = signature_of(launch->function);
     if (is_logging)
         log_launch(entry, launch, signature);
     if (is_captured)
-        replays_note_kernel(signature ? signature->subject : 0,
-                            (word)config->gridDimX * config->gridDimY * config->gridDimZ);
+        replays_note_kernel(signature ? signature->subject : 0);
     unlock();
 }
 

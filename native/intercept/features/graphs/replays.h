@@ -1,4 +1,4 @@
-/* The agent's graphs. A replay is recorded as the kernels that it holds, so that the job's steps
+/* The agent's graphs. A replay counts as the kernels that it holds, so that the job's steps
  * look as they did, and it is queued like a launch. */
 #pragma once
 
@@ -7,7 +7,7 @@
 /* These need the lock, and are about the capture that is under way. */
 
 void replays_note_capture(void);
-void replays_note_kernel(uint32_t subject, word blocks);
+void replays_note_kernel(uint32_t subject);
 /* Something that is no kernel, copy or fill, and that the queue may have to keep in order. */
 void replays_note_other(void);
 void replays_note_graph(CUgraph graph);
