@@ -34,6 +34,13 @@ def test_the_stack_is_filled_as_far_as_it_goes(run):
     run("graphs.the_stack_is_filled_as_far_as_it_goes", **ON)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("arguments", "verdict"), [([], "GPU-bound"), (["agent"], "not")])
+def test_the_wait_for_replays_does_not_end_the_queue(run, arguments, verdict):
+    result = run("graphs.waits_for_a_long_graph", *arguments, mode="default", **ON)
+    assert result.stdout.strip() == verdict
+
+
 def test_reorder_leaves_the_agents_graphs_alone(run):
     scene = "graphs.other_threads_wait_for_a_capture"
     state = run(scene, APEX_ENABLE="graphs,reorder").state

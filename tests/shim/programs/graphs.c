@@ -120,7 +120,7 @@ SCENE(own_work_leaves_no_trace) {
     apex_graphs_own_work(1);
     apex_graphs_own_work(0);
     NOT_QUEUED(step(&gpu));
-    NOT_QUEUED(multiply(blas));
+    COUNTED(counters.blas_calls, 0, multiply(blas));
     verify(&gpu);
     apex_graphs_own_work(0);
     OK(count_on(own, gpu.buffer + 8));
@@ -286,6 +286,28 @@ SCENE(trains) {
     }
     apex_graphs_report("model.py:7 runs eagerly: it prints");
     verify(&gpu);
+}
+
+/* Nearly all of its time is the wait for a graph, which is the agent's or the program's. */
+SCENE(waits_for_a_long_graph) {
+    begin();
+    CUstream stream = arguments[0] ? own : gpu.stream;
+    CUgraph graph;
+    CUgraphExec executable;
+    OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    for (int i = 0; i < 3000; i++)
+        OK(count_on(stream, gpu.buffer));
+    OK(cuStreamEndCapture(stream, &graph));
+    OK(cuGraphInstantiate(&executable, graph, 0));
+    for (int i = 0; i < 300; i++) {
+        apex_graphs_hold();
+        OK(cuGraphLaunch(executable, gpu.stream));
+        apex_graphs_release(stream == own);
+        for (int j = 0; j < 30; j++)
+            OK(step(&gpu));
+        verify(&gpu);
+    }
+    puts(feature_reason(APEX_SUBMIT) == APEX_GPU_BOUND ? "GPU-bound" : "not");
 }
 
 static size_t free_memory(void) {

@@ -84,6 +84,8 @@ static int transfer(struct entry *entry, word *args) {
 
 /* One that runs inline is counted by its launches. */
 static int multiply(struct entry *entry, word *args) {
+    if (is_own_work(NULL))
+        return run_unrecorded(entry, args);
     unsigned launches = launches_by_thread;
     uint64_t position = self.last_queued;
     int status = pass_on(entry, args);

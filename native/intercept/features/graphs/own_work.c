@@ -31,7 +31,9 @@ static __thread unsigned own_depth;
 static __thread uint64_t joined_capture;
 
 void apex_graphs_own_work(int on) {
-    if (on ? own_depth++ == 0 : own_depth && --own_depth == 0)
+    bool was_own = own_depth;
+    own_depth = on ? own_depth + 1 : (unsigned)excess(own_depth, 1);
+    if (was_own != (own_depth != 0))
         graphs_keep_inline(on);
 }
 

@@ -13,8 +13,9 @@ static const char *lasting_name(const char *name, word hash) {
     char *kept = as_pointer(map_get(&names, hash));
     if (kept)
         return kept;
-    kept = map_create_object(&names, hash, strlen(name) + 1);
-    return kept ? memcpy(kept, name, strlen(name)) : NULL;
+    size_t bytes = strlen(name) + 1;
+    kept = map_create_object(&names, hash, bytes);
+    return kept ? memcpy(kept, name, bytes) : NULL;
 }
 
 static COLD const struct signature *learn(void *kernel) {

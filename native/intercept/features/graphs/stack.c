@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "features/graphs/agent.h"
+#include "loader/libc.h"
 #include "loader/object.h"
 
 /* A signal handler may need what is spared. */
@@ -12,7 +13,7 @@ static struct span find_stack(void) {
     pthread_attr_t attributes;
     void *start = NULL;
     size_t bytes = 0;
-    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+    if (LIBC(pthread_getattr_np)(pthread_self(), &attributes) == 0) {
         pthread_attr_getstack(&attributes, &start, &bytes);
         pthread_attr_destroy(&attributes);
     }
