@@ -40,7 +40,7 @@ struct apex_logged {
     uint32_t parameter_count, padding;
 };
 
-/* Whether this thread's operations are logged. Nothing is queued while any thread's are. */
+/* Logs this thread's operations and no other's, or nobody's. Nothing is queued meanwhile. */
 void apex_graphs_log(int on);
 /* Empties the log, and returns its size. The data lasts until the next operation is logged. */
 size_t apex_graphs_take_log(const void **data);

@@ -31,7 +31,7 @@ static COLD void note_launch(const struct entry *entry, const struct launch *lau
                              bool is_captured) {
     lock();
     const struct signature *signature = signature_of(launch->function);
-    if (is_logging)
+    if (is_logging())
         log_launch(entry, launch, signature);
     if (is_captured)
         replays_note_kernel(signature ? signature->subject : 0);
@@ -39,7 +39,7 @@ static COLD void note_launch(const struct entry *entry, const struct launch *lau
 }
 
 static void note_other(const struct entry *entry, CUstream stream) {
-    if (is_logging)
+    if (is_logging())
         log_call(entry, stream, APEX_LOGGED_OTHER, NULL);
     if (is_own_capture(stream)) {
         lock();
@@ -58,7 +58,7 @@ static int launch(struct entry *entry, word *args) {
     int result = is_own ? own_call(run_unrecorded, entry, args) : launch_for_program(entry, args);
     if (unlikely(result != CUDA_SUCCESS))
         note_other(entry, stream);
-    else if (unlikely(is_own || is_logging))
+    else if (unlikely(is_own || is_logging()))
         note_launch(entry, &launch, is_own_capture(stream));
     return result;
 }
@@ -68,7 +68,7 @@ static int transfer(struct entry *entry, word *args) {
     bool is_fill = entry->kind == CLASS_memset || entry->kind == CLASS_other_memset;
     bool is_own = is_own_work(stream);
     /* Asking the driver about the memory would cost more than queueing the call. */
-    if (!is_own && !is_logging && (is_fill || strstr(entry->function->name, "DtoD")))
+    if (!is_own && !is_logging() && (is_fill || strstr(entry->function->name, "DtoD")))
         return launch_for_program(entry, args);
     uint64_t what[4];
     bool is_plain = (is_fill ? describe_fill : describe_copy)(entry, args, what);
@@ -77,7 +77,7 @@ static int transfer(struct entry *entry, word *args) {
     int result = is_own ? own_call(run_unrecorded, entry, args) : launch_for_program(entry, args);
     if (!is_plain || result != CUDA_SUCCESS)
         note_other(entry, stream);
-    else if (is_logging)
+    else if (is_logging())
         log_call(entry, stream, is_fill ? APEX_LOGGED_FILL : APEX_LOGGED_COPY, what);
     return result;
 }

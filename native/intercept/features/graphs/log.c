@@ -9,7 +9,7 @@
 
 enum { FIRST_BYTES = 64 << 10, MAX_BYTES = 64 << 20 };
 
-__thread bool is_logging;
+const void *logging_thread;
 
 /* Needs the lock. */
 static struct {
@@ -19,9 +19,9 @@ static struct {
 } buffer;
 
 void apex_graphs_log(int on) {
-    if (is_logging != (on != 0))
+    const void *before = __atomic_exchange_n(&logging_thread, on ? &self : NULL, __ATOMIC_RELAXED);
+    if ((before != NULL) != (on != 0))
         graphs_keep_inline(on);
-    is_logging = on;
 }
 
 size_t apex_graphs_take_log(const void **data) {

@@ -1,0 +1,240 @@
+"""Chooses the functions to take over, and holds what their calls share."""
+
+import atexit
+import collections
+import contextlib
+import gc
+import math
+import os
+import sys
+import threading
+import time
+import types
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from . import private
+from .engine import Engine
+from .errors import Refused, describe, raise_if_from_signal
+from .finder import Call, Finder
+from .memory import Memory
+from .modes import Modes
+from .payoff import Budget
+from .shim import Shim
+
+if TYPE_CHECKING:
+    from .site import Site
+    from .variant import Variant
+
+# Fewer launches cost less than the guards and copies of a replay.
+MIN_LAUNCHES = 10
+LAUNCHES_PER_WAKE = 20_000
+MIN_SECONDS_BETWEEN_SEARCHES = 5
+# More functions with one code are a decorator's wrappers.
+MAX_FUNCTIONS_PER_CODE = 4
+MAX_CALLERS = 32
+COMPILES_ITSELF = "the program uses torch.compile"
+
+
+def is_debugged(finder: Finder) -> bool:
+    if sys.gettrace() or sys.getprofile() not in (None, finder):
+        return True
+    tools = getattr(sys, "monitoring", None)
+    return bool(tools and (tools.get_tool(tools.DEBUGGER_ID) or tools.get_tool(tools.PROFILER_ID)))
+
+
+class Agent:
+    def __init__(self, shim: Shim, device: Any, always: bool) -> None:
+        self.shim, self.device, self.always = shim, device, always
+        self.min_launches = 2 if always else MIN_LAUNCHES
+        self.min_count = 1 if always else 2
+        self.budget = Budget()
+        self.modes = Modes(device.type)
+        self.finder = Finder(shim.state, lambda call: self.guarded(self.choose, call), always)
+        self.engine: Engine = None  # type: ignore[assignment]
+        self.sites: dict[types.CodeType, list[Site]] = {}
+        self.memory = Memory(shim, device)
+        self.lock = threading.Lock()
+        self.chores = collections.deque[Callable[[], None]]()
+        self.is_on = True
+        self.has_replayed = False
+        self.variant: Variant | None = None
+        self.next_search = 0.0
+        self.largest_reported = -1.0
+
+    def wake(self) -> None:
+        if not self.is_on:
+            return
+        self.shim.wake_after(LAUNCHES_PER_WAKE)
+        age = self.budget.age()
+        is_free = not (self.lock.locked() or sys.getprofile() or is_debugged(self.finder))
+        if is_free and age >= self.next_search:
+            least = MIN_SECONDS_BETWEEN_SEARCHES if self.sites else 1
+            self.next_search = age + max(age, least)
+            self.finder.start()
+
+    def stop(self, reason: str = "") -> None:
+        """Calls that wait for their backward pass can still have it."""
+        if reason and self.is_on:
+            self.shim.step_aside(reason)
+        self.is_on = False
+        self.finder.stop()
+        for site in self.all_sites():
+            site.hide()
+            site.forget()
+
+    def guarded(self, action: Callable[..., None], *arguments: Any) -> None:
+        try:
+            action(*arguments)
+        except Exception as error:
+            raise_if_from_signal(error)
+            self.stop(describe(error))
+
+    def all_sites(self) -> list["Site"]:
+        return [site for sites in self.sites.values() for site in sites]
+
+    def choose(self, top: Call) -> None:
+        for call in top.with_all_inside():
+            if call.is_eligible and call.wait_place and call.count > 1:
+                wait = Refused("it waits for the GPU or copies to or from it", call.wait_place)
+                self.report(call.code, [call], wait, was_in_use=False)
+        self.take_over(top.outermost(self.min_count, self.min_launches))
+
+    def look_inside(self, calls: list[Call], skipping: Sequence[Call] = ()) -> None:
+        inner = [each for call in (*calls, *skipping) for each in self.inside(call)]
+        self.take_over([each for each in inner if each not in skipping], are_inner=True)
+
+    def nearly_all_of(self, calls: list[Call]) -> list[Call]:
+        """The calls that they nearly consist of, which would fail as they have, and as slowly."""
+        same = [each for call in calls for each in self.inside(call) if call.is_mostly(each)]
+        return same + self.nearly_all_of(same) if same else []
+
+    def inside(self, call: Call) -> list[Call]:
+        return call.outermost_inside(1, self.min_launches)
+
+    def take_over(self, calls: list[Call], are_inner: bool = False) -> None:
+        if not calls or not self.is_on:
+            return
+        known = set(self.sites)
+        self.add_sites({call.code for call in calls} - known)
+        passed_over = []
+        for call in calls:
+            sites = self.sites.get(call.code, [])
+            for site in sites:
+                site.is_inner |= are_inner
+                site.seen_as = [x for x in site.seen_as[-MAX_CALLERS:] if x is not call] + [call]
+            # A closure that is made anew for each call never reaches its site.
+            is_missed = (
+                call.code in known and not self.always and not any(x.was_called for x in sites)
+            )
+            if not sites or is_missed or any(site.has_refusals for site in sites):
+                passed_over.append(call)
+        self.look_inside(passed_over)
+
+    def add_sites(self, codes: set[types.CodeType]) -> None:
+        if not codes:
+            return
+        # Dynamo takes a second or two to import.
+        with self.own_work():
+            from . import dynamo
+            from .site import Site
+
+        if dynamo.program_has_compiled():
+            self.stop(COMPILES_ITSELF)
+            return
+        if not self.engine:
+            self.engine = Engine(self.shim)
+            self.modes.watch_autocast()
+            dynamo.before_program_compiles(lambda: self.stop(COMPILES_ITSELF))
+            atexit.register(self.stop)
+            os.register_at_fork(after_in_child=self.leave_to_parent)
+        functions = [each for each in gc.get_referrers(*codes) if type(each) is types.FunctionType]
+        for code in codes:
+            own = [function for function in functions if function.__code__ is code]
+            if 0 < len(own) <= MAX_FUNCTIONS_PER_CODE:
+                self.sites[code] = [Site(self, function) for function in own]
+                for site in self.sites[code]:
+                    site.show()
+
+    def leave_to_parent(self) -> None:
+        """A forked child cannot use CUDA, not even to free a graph."""
+        self.lock.acquire(blocking=False)
+        self.is_on = False
+        self.finder.stop()
+        for site in self.all_sites():
+            site.hide()
+
+    def report(
+        self, code: types.CodeType, calls: list[Call], refusal: Refused, was_in_use: bool
+    ) -> None:
+        """Only the call with the most launches left to eager is named, or a retired graph."""
+        left = sum(x.all_launches - sum(y.all_launches for y in self.inside(x)) for x in calls)
+        size = math.inf if was_in_use else left
+        if size >= self.largest_reported:
+            self.largest_reported = size
+            name = getattr(code, "co_qualname", code.co_name)
+            place = refusal.place or f"{code.co_filename}:{code.co_firstlineno}"
+            state = "is no longer replayed" if was_in_use else "is not replayed whole"
+            self.shim.report(f"{place}: {name} {state}: {refusal.reason}")
+
+    def enter(self) -> bool:
+        """True, with the lock, if a call may be replayed here and now."""
+        if not self.shim.state.is_on and self.is_on:
+            self.stop()
+        return (
+            self.is_on
+            and not self.lock.locked()
+            and not private.is_intercepted()
+            and not is_debugged(self.finder)
+            and self.device.is_current()
+            and self.lock.acquire(blocking=False)
+        )
+
+    def leave(self) -> None:
+        try:
+            while self.chores:
+                self.chores.popleft()()
+                self.memory.free_unused_pools()
+        finally:
+            self.lock.release()
+
+    def when_idle(self, chore: Callable[[], None]) -> None:
+        """Freeing a graph during a capture would break that."""
+        self.chores.append(chore)
+        if self.lock.acquire(blocking=False):
+            self.leave()
+
+    def run_variant(self, *inputs: Any) -> list[Any]:
+        assert self.variant
+        return self.variant.run(inputs)
+
+    def seconds_left(self) -> float:
+        return math.inf if self.always else self.budget.seconds_left()
+
+    def can_spend(self) -> bool:
+        return self.seconds_left() > 0
+
+    @contextlib.contextmanager
+    def sites_hidden(self) -> Iterator[None]:
+        """Dynamo must see, and guard, the functions' own code."""
+        hidden = [site for site in self.all_sites() if site.hide()]
+        try:
+            yield
+        finally:
+            for site in hidden if self.is_on else ():
+                site.show()
+
+    @contextlib.contextmanager
+    def own_work(self) -> Iterator[None]:
+        """Work that the program did not ask for: timed, silent, and not counted as its own."""
+        start, collects = time.perf_counter(), gc.isenabled()
+        gc.disable()
+        try:
+            with self.finder.paused(), warnings.catch_warnings(), self.shim.own_work():
+                warnings.simplefilter("ignore")
+                yield
+        finally:
+            self.budget.spent += time.perf_counter() - start
+            if collects:
+                gc.enable()
