@@ -3,7 +3,7 @@
 #
 #   scripts/gpu_check.sh RESULTS_FOLDER [PART...]     (default: tests launch)
 #
-# The part `all` runs every other one, in about 25 minutes.
+# The part `all` runs every other one, in about 35 minutes.
 #
 # WHEELS names a folder with APEX's wheel and any missing dependency, for a machine with no network.
 # Nothing here changes a GPU's settings.
@@ -39,8 +39,10 @@ run_part() {
     launch) bench 60 launch --contenders preload,run,observe ;;
     headline) bench 400 programs --only launch-bound --rounds 3 --seconds 0.55 --warm-up 0.9 \
         --contenders plain-again,submit,submit+blas,preload,run,malloc,observe,mimalloc,graph ;;
-    compile) bench 200 programs --only transformer-infer,resnet50-infer,resnet18-train,bert-train \
-        --contenders run,compile --rounds 3 --seconds 0.2 --warm-up 1.0 ;;
+    graphs) bench 500 programs --only launch-bound --contenders run,graphs,graph,compile \
+        --processes 20 --rounds 3 --seconds 0.3 --warm-up 0.9 ;;
+    architectures) bench 400 architectures ;;
+    whole) bench 400 whole ;;
     never-slower) bench 200 programs --only never-slower,start-up --contenders plain-again,run \
         --rounds 5 --seconds 0.2 --warm-up 0.8 ;;
     untuned) bench 300 programs --only untuned --contenders plain-again,run --rounds 4 --seconds 0.4 ;;
@@ -53,8 +55,8 @@ run_part() {
     esac
 }
 [ $# -gt 0 ] || set -- tests launch
-[ "$1" != all ] || set -- tests launch headline endurance never-slower untuned compile accuracy \
-    memory scheduler picture
+[ "$1" != all ] || set -- tests launch headline endurance never-slower untuned accuracy graphs \
+    architectures whole memory scheduler picture
 for part in "$@"; do
     run_part 2>&1 | tee "$results/$part.txt" || status=1
 done

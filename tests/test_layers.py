@@ -2,11 +2,12 @@
 
 import ast
 import re
+import sys
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "apex" / "apex_gpu"
 PACKAGE_LAYERS = [
-    "support",
+    "agent support",
     "_reader errors own_python paths",
     "ring",
     "model",
@@ -50,8 +51,9 @@ def wrong_way(layers, uses):
 def imported_names(path):
     for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
-            yield from (f"{node.module}.{each.name}" for each in node.names)
+            # The agent is loaded under another name, so it alone needs these.
+            assert not node.level or path.parent.name == "agent", f"{path} has a relative import"
+            yield from (f"{node.module}.{each.name}" for each in node.names if not node.level)
         elif isinstance(node, ast.Import):
             yield from (each.name for each in node.names)
 
@@ -66,6 +68,11 @@ def test_the_package_is_in_layers():
     assert wrong_way(PACKAGE_LAYERS, uses) == []
     outside = {user for user, used in uses if used.startswith("bench/") and user[:6] != "bench/"}
     assert outside == {"cli/commands/bench"}
+
+
+def test_the_agent_needs_only_the_standard_library_and_torch():
+    names = {name for path in (PACKAGE / "agent").glob("*.py") for name in imported_names(path)}
+    assert {name.partition(".")[0] for name in names} - sys.stdlib_module_names == {"torch"}
 
 
 def test_the_shim_is_in_layers():

@@ -5,7 +5,6 @@ With APEX_ENABLE=graphs and the shim loaded, it uses the GPU and real graphs.
 
 import contextlib
 import dataclasses
-import gc
 import os
 
 import torch
@@ -20,7 +19,7 @@ from apex_gpu.agent.tensors import same_bits
 
 ON_GPU = "graphs" in os.environ.get("APEX_ENABLE", "") and torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
-HELPERS = ("batch", "gradients", "update")
+HELPERS = ("batch", "gradients", "update", "halve_for_linear")
 if ON_GPU:
     torch.zeros(1, device=DEVICE)
 else:
@@ -85,8 +84,6 @@ def run(scene, with_agent, always=True, prepare=None):
         finally:
             agent.stop()
     outcome.values.append(torch.cuda.get_rng_state() if ON_GPU else torch.get_rng_state())
-    if ON_GPU:
-        gc.collect()
     return outcome
 
 

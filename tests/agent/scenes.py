@@ -1,6 +1,7 @@
 """Programs that a careless replay would change. Most turn unusual only once they are replayed."""
 
 import concurrent.futures
+import contextlib
 import copy
 import io
 import pickle
@@ -112,6 +113,21 @@ def hook_added_late():
 def forward_is_patched():
     model = Net()
     yield from inference(model, lambda: setattr(model.first, "forward", torch.cos))
+
+
+def method_is_patched():
+    class Layer(nn.Linear):
+        pass
+
+    model = Net()
+    model.first = Layer(WIDTH, WIDTH, device=DEVICE)
+    yield from inference(model, lambda: setattr(Layer, "forward", lambda self, x: x.cos()))
+
+
+def global_hook_added_late():
+    with contextlib.ExitStack() as stack:
+        register = torch.nn.modules.module.register_module_forward_hook
+        yield from inference(Net(), lambda: stack.enter_context(register(lambda *x: x[2] * 2)))
 
 
 def default_argument_changes():
@@ -326,6 +342,16 @@ def checkpointing():
         )
 
 
+def saved_tensors_are_offloaded():
+    model = Net()
+
+    def offloading(x):
+        with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.half, torch.Tensor.float):
+            return learn(model(x))
+
+    yield from training(model, lambda x: learn(model(x)), offloading)
+
+
 def error_of(action):
     try:
         action()
@@ -351,6 +377,17 @@ def weight_changed_before_backward_raises():
         return message
 
     yield from training(model, lambda x: learn(model(x)), too_early)
+
+
+def saved_result_changed_before_backward_raises():
+    class Bounded(Net):
+        def forward(self, x):
+            return super().forward(x).sigmoid()
+
+    model = Bounded()
+    yield from training(
+        model, lambda x: learn(model(x)), lambda x: error_of(lambda: learn(model(x).mul_(2)))
+    )
 
 
 def wrong_shape_raises():
@@ -389,7 +426,11 @@ def buffer_is_read_and_written():
 
 
 def input_strides_change():
-    model = Net()
+    class Both(Net):
+        def forward(self, x):
+            return super().forward(x), x.sin()
+
+    model = Both()
     yield from inference(model, lambda: None)
     yield from inference(model, lambda: None, lambda: batch(WIDTH).t()[:8])
     yield from inference(model, lambda: None, lambda: batch(1).expand(8, -1))
@@ -555,6 +596,7 @@ def deterministic_algorithms():
     torch.use_deterministic_algorithms(True, warn_only=True)
     try:
         yield from plain_training()
+        yield from convolution_and_attention()
     finally:
         torch.use_deterministic_algorithms(False)
 
@@ -567,7 +609,9 @@ def convolution_and_attention():
             return functional.scaled_dot_product_attention(heads, heads, heads, dropout_p=0.1)
 
     model = Mixed()
-    model.convolution = nn.Conv2d(1, 8, 3, padding=1, device=DEVICE)
+    model.convolution = nn.Sequential(
+        nn.Conv2d(1, 8, 3, padding=1), nn.Conv2d(8, 8, 7, padding=3, groups=8)
+    ).to(DEVICE)
     model.norm = nn.BatchNorm2d(8, device=DEVICE)
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
         yield from training(model, in_autocast(model, model))
@@ -592,7 +636,6 @@ def another_thread_uses_the_device():
     yield working.result(), sums <= {64}
 
 
-# The last, as a real profiler ends replay for the process.
 def profiler_sees_each_operation():
     model = Net()
     yield from inference(model, lambda: None)

@@ -16,6 +16,7 @@ import pytest
 
 CASES = Path(__file__).with_name("cases")
 TIMEOUT = 100
+GRAPHS = {"APEX_ENABLE": "graphs", "APEX_GRAPHS": "always"}
 LAG = {"APEX_SUBMIT": "lag"}
 
 
@@ -32,6 +33,7 @@ class Outcome:
     lines: list
     notes: dict
     report: dict | None
+    plain_notes: dict | None = None
 
     def inline(self, reason):
         return sum(each["inline_launches"].get(reason, 0) for each in self.report["processes"])
@@ -61,7 +63,10 @@ class Run:
         except subprocess.TimeoutExpired:
             ending = "a timeout"
         if ending != 0:
-            errors = (self.folder / "stderr").read_text(errors="replace")[-2000:]
+            errors = "".join(
+                (self.folder / name).read_text(errors="replace")[-2000:]
+                for name in ("stdout", "stderr")
+            )
             pytest.fail(f"the {self.folder.name} run ended with {ending}:\n{errors}", pytrace=False)
         output = (self.folder / "stdout").read_text().splitlines()
         notes = dict(line[2:].split("=") for line in output if line.startswith("# "))
@@ -113,13 +118,17 @@ class Runner:
         self._runs.append(Run(process, folder, under_apex))
         return self._runs[-1]
 
-    def same_bits_under_lag(self, command, env=None):
+    def same_bits(self, command, apex_env, env=None):
         """Returns the outcome under APEX."""
         plain = self.start("plain", command, env)
-        lagged = self.start("apex", command, LAG | (env or {}), under_apex=True)
-        expected, outcome = plain.finish(), lagged.finish()
+        under_apex = self.start("apex", command, apex_env | (env or {}), under_apex=True)
+        expected, outcome = plain.finish(), under_apex.finish()
         self.assert_same(expected, outcome, command, env)
+        outcome.plain_notes = expected.notes
         return outcome
+
+    def same_bits_under_lag(self, command, env=None):
+        return self.same_bits(command, LAG, env)
 
     def assert_same(self, expected, outcome, command, env=None):
         assert expected.lines, "the case printed nothing"

@@ -2,9 +2,8 @@
 
 import pytest
 
-from gpu.harness import python_case
+from gpu.harness import GRAPHS, python_case
 
-GRAPHS = {"APEX_ENABLE": "graphs", "APEX_GRAPHS": "always"}
 # DDP rebuilds its buckets in the second step, and replay needs a few more to begin.
 STEPS_WITH_GRAPHS = 20
 
@@ -17,11 +16,7 @@ def ranks_of(outcome):
 
 def same_bits_with_graphs(runner, case):
     command = [*python_case(f"distributed:{case}"), str(STEPS_WITH_GRAPHS)]
-    plain = runner.start("plain", command)
-    replaying = runner.start("apex", command, GRAPHS, under_apex=True)
-    expected, outcome = plain.finish(), replaying.finish()
-    runner.assert_same(expected, outcome, command)
-    return outcome
+    return runner.same_bits(command, GRAPHS)
 
 
 @pytest.mark.parametrize("case", ["ddp", "fsdp"])

@@ -1,4 +1,4 @@
-"""Chooses the functions to take over, and holds what their calls share."""
+"""Chooses the functions to take over, and lets one call at a time be replayed."""
 
 import atexit
 import collections
@@ -8,19 +8,15 @@ import math
 import os
 import sys
 import threading
-import time
 import types
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import private
 from .engine import Engine
-from .errors import Refused, describe, raise_if_from_signal
+from .errors import Mismatch, Refused, describe, raise_if_from_signal
 from .finder import Call, Finder
-from .memory import Memory
-from .modes import Modes
-from .payoff import Budget
+from .runtime import Runtime
 from .shim import Shim
 
 if TYPE_CHECKING:
@@ -46,15 +42,13 @@ def is_debugged(finder: Finder) -> bool:
 
 class Agent:
     def __init__(self, shim: Shim, device: Any, always: bool) -> None:
-        self.shim, self.device, self.always = shim, device, always
+        self.runtime = Runtime(shim, device, always)
+        self.shim, self.device = shim, device
         self.min_launches = 2 if always else MIN_LAUNCHES
         self.min_count = 1 if always else 2
-        self.budget = Budget()
-        self.modes = Modes(device.type)
         self.finder = Finder(shim.state, lambda call: self.guarded(self.choose, call), always)
         self.engine: Engine = None  # type: ignore[assignment]
         self.sites: dict[types.CodeType, list[Site]] = {}
-        self.memory = Memory(shim, device)
         self.lock = threading.Lock()
         self.chores = collections.deque[Callable[[], None]]()
         self.is_on = True
@@ -67,7 +61,7 @@ class Agent:
         if not self.is_on:
             return
         self.shim.wake_after(LAUNCHES_PER_WAKE)
-        age = self.budget.age()
+        age = self.runtime.budget.age()
         is_free = not (self.lock.locked() or sys.getprofile() or is_debugged(self.finder))
         if is_free and age >= self.next_search:
             least = MIN_SECONDS_BETWEEN_SEARCHES if self.sites else 1
@@ -96,7 +90,8 @@ class Agent:
 
     def choose(self, top: Call) -> None:
         for call in top.with_all_inside():
-            if call.is_eligible and call.wait_place and call.count > 1:
+            is_large = call.launches >= self.min_launches
+            if call.is_eligible and call.wait_place and call.count > 1 and is_large:
                 wait = Refused("it waits for the GPU or copies to or from it", call.wait_place)
                 self.report(call.code, [call], wait, was_in_use=False)
         self.take_over(top.outermost(self.min_count, self.min_launches))
@@ -126,7 +121,9 @@ class Agent:
                 site.seen_as = [x for x in site.seen_as[-MAX_CALLERS:] if x is not call] + [call]
             # A closure that is made anew for each call never reaches its site.
             is_missed = (
-                call.code in known and not self.always and not any(x.was_called for x in sites)
+                call.code in known
+                and not self.runtime.always
+                and not any(x.was_called for x in sites)
             )
             if not sites or is_missed or any(site.has_refusals for site in sites):
                 passed_over.append(call)
@@ -136,7 +133,7 @@ class Agent:
         if not codes:
             return
         # Dynamo takes a second or two to import.
-        with self.own_work():
+        with self.runtime.own_work():
             from . import dynamo
             from .site import Site
 
@@ -144,8 +141,8 @@ class Agent:
             self.stop(COMPILES_ITSELF)
             return
         if not self.engine:
-            self.engine = Engine(self.shim)
-            self.modes.watch_autocast()
+            self.engine = Engine(self.runtime)
+            self.runtime.modes.watch_autocast()
             dynamo.before_program_compiles(lambda: self.stop(COMPILES_ITSELF))
             atexit.register(self.stop)
             os.register_at_fork(after_in_child=self.leave_to_parent)
@@ -170,7 +167,7 @@ class Agent:
     ) -> None:
         """Only the call with the most launches left to eager is named, or a retired graph."""
         left = sum(x.all_launches - sum(y.all_launches for y in self.inside(x)) for x in calls)
-        size = math.inf if was_in_use else left
+        size = math.inf if was_in_use and isinstance(refusal, Mismatch) else left
         if size >= self.largest_reported:
             self.largest_reported = size
             name = getattr(code, "co_qualname", code.co_name)
@@ -195,7 +192,7 @@ class Agent:
         try:
             while self.chores:
                 self.chores.popleft()()
-                self.memory.free_unused_pools()
+                self.runtime.memory.free_unused_pools()
         finally:
             self.lock.release()
 
@@ -209,12 +206,6 @@ class Agent:
         assert self.variant
         return self.variant.run(inputs)
 
-    def seconds_left(self) -> float:
-        return math.inf if self.always else self.budget.seconds_left()
-
-    def can_spend(self) -> bool:
-        return self.seconds_left() > 0
-
     @contextlib.contextmanager
     def sites_hidden(self) -> Iterator[None]:
         """Dynamo must see, and guard, the functions' own code."""
@@ -224,17 +215,3 @@ class Agent:
         finally:
             for site in hidden if self.is_on else ():
                 site.show()
-
-    @contextlib.contextmanager
-    def own_work(self) -> Iterator[None]:
-        """Work that the program did not ask for: timed, silent, and not counted as its own."""
-        start, collects = time.perf_counter(), gc.isenabled()
-        gc.disable()
-        try:
-            with self.finder.paused(), warnings.catch_warnings(), self.shim.own_work():
-                warnings.simplefilter("ignore")
-                yield
-        finally:
-            self.budget.spent += time.perf_counter() - start
-            if collects:
-                gc.enable()

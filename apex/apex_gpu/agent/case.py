@@ -15,6 +15,7 @@ from .payoff import Payoff
 from .pieces import Pieces
 from .replayed_call import SUMMED_TOO_EARLY, ReplayedCall
 from .self_test import SelfTest
+from .traced import Traced
 
 if TYPE_CHECKING:
     from .variant import Variant
@@ -25,7 +26,7 @@ MOST_REPLAYS_UNCHECKED = 4096
 # A backward pass that no graph fits costs about this many replays' gain.
 REPLAYS_PER_ODDITY = 8
 MAX_UNFINISHED_CALLS = 256
-# A graph that borrows eager's memory is captured again after each eager call, so those must be rare.
+# A graph that borrows eager's memory goes before each eager call, so those must be rare.
 BORROWING_SHARE = 0.8
 BORROWER_CHECK_FACTOR = 4
 
@@ -43,7 +44,7 @@ class Observing(Watch):
     def finish(self, reachable: list[object]) -> None:
         case = self.case
         try:
-            with case.agent.own_work():
+            with case.runtime.own_work():
                 self.observation.finish(reachable)
                 if case.pieces:
                     case.pieces.check(self.observation)
@@ -60,12 +61,14 @@ class Case:
         modes: Values,
         changing: frozenset[int],
     ) -> None:
-        self.variant, self.agent = variant, variant.agent
+        self.variant = variant
+        self.traced: Traced = variant.traced
+        self.runtime = self.traced.runtime
         self.addresses, self.modes, self.changing = addresses, modes, changing
-        self.by_address = variant.by_address
-        self.payoff = Payoff(self.agent.device, self.agent.budget, self.agent.always)
+        self.by_address = self.traced.by_address
+        self.payoff = Payoff(self.runtime.device, self.runtime.budget, self.runtime.always)
         self.calls = self.replays = self.oddities = 0
-        self.next_check = FIRST_CHECK_IN_TESTS if self.agent.always else FIRST_CHECK_AFTER
+        self.next_check = FIRST_CHECK_IN_TESTS if self.runtime.always else FIRST_CHECK_AFTER
         self.is_refused = self.borrows = False
         self.memory_check = -1
         self.late_refusal = ""
@@ -82,11 +85,11 @@ class Case:
         self.graphs, self.pieces, self.unchecked, self.reference = [], None, None, None
 
     def go_with(self, weight: Any) -> None:
-        case, agent = weakref.ref(self), self.agent
+        case, when_idle = weakref.ref(self), self.variant.owner.agent.when_idle
 
         def forget(_: object) -> None:
             if alive := case():
-                agent.when_idle(alive.forget_graphs)
+                when_idle(alive.forget_graphs)
 
         self.weight = weakref.ref(weight, forget)
 
@@ -101,8 +104,8 @@ class Case:
         self.late_refusal = reason
 
     def note_oddity(self, reason: str) -> None:
-        if reason == SUMMED_TOO_EARLY and not self.variant.keeps_weights_apart:
-            self.variant.keeps_weights_apart = True
+        if reason == SUMMED_TOO_EARLY and not self.traced.keeps_weights_apart:
+            self.traced.keeps_weights_apart = True
             self.graphs = []
             return
         self.oddities += 1
@@ -122,9 +125,9 @@ class Case:
         needs_history = type(graph) is Graph and graph.wiring.differentiable
         call = ReplayedCall(self, graph, inputs) if needs_history else None  # type: ignore[arg-type]
         results = graph.replay(inputs)
-        self.agent.has_replayed = True
+        self.variant.owner.agent.has_replayed = True
         self.replays += 1
-        if counted := self.variant.effects.counted:
+        if counted := self.traced.effects.counted:
             torch.autograd.graph.increment_version([inputs[position] for position in counted])
         if call:
             call.connect(results)
@@ -139,10 +142,10 @@ class Case:
             self.use_observation(self.unchecked)
         if not self.payoff.may_pay():
             raise Refused("replaying it is no faster")
-        if self.replays == self.memory_check and self.agent.memory.is_overdrawn():
+        if self.replays == self.memory_check and self.runtime.memory.is_overdrawn():
             raise NoRoom
         if not self.reference:
-            if self.unchecked or self.payoff.needs_eager_time() or not self.agent.can_spend():
+            if self.unchecked or self.payoff.needs_eager_time() or self.runtime.seconds_left() <= 0:
                 raise RunEagerly(self.payoff.eager_watch())
             raise RunEagerly(self.observe(inputs))
         if self.unchecked and self.borrows:
@@ -157,12 +160,12 @@ class Case:
 
     def observe(self, inputs: Sequence[Any]) -> Watch:
         variant = self.variant
-        self.agent.memory.repay(variant.owner.site)
-        with self.agent.own_work(), self.agent.memory.growing():
+        self.runtime.memory.repay(variant.owner.site)
+        with self.runtime.own_work(), self.runtime.memory.growing():
             if self.changing and not self.pieces:
-                self.pieces = Pieces(variant, self.changing, self.agent.memory.shared_pool())
-            trial = self.pieces.trial if self.pieces else variant.program.run
-            return Observing(self, Observation(variant, inputs, trial))
+                self.pieces = Pieces(self.traced, self.changing, self.runtime.memory.shared_pool())
+            trial = self.pieces.trial if self.pieces else self.traced.program.run
+            return Observing(self, Observation(self.traced, inputs, trial))
 
     def use_observation(self, observation: Observation) -> None:
         if observation.is_waiting_for_backward():
@@ -182,13 +185,13 @@ class Case:
                 graph.check(observation)
 
     def capture(self, inputs: Sequence[Any], reference: Observation) -> Graph:
-        agent, variant = self.agent, self.variant
-        if len(self.graphs) >= MAX_UNFINISHED_CALLS or not agent.can_spend():
+        runtime, variant = self.runtime, self.variant
+        if len(self.graphs) >= MAX_UNFINISHED_CALLS or runtime.seconds_left() <= 0:
             raise RunEagerly(Watch())
-        with agent.own_work():
-            if agent.device.is_generator_busy():
+        with runtime.own_work():
+            if runtime.device.is_generator_busy():
                 raise RunEagerly(Watch())
-            test = None if variant.is_tested else SelfTest(variant, inputs, reference)
+            test = None if variant.is_tested else SelfTest(self.traced, inputs, reference)
             graph = None if self.borrows else self.capture_if_room(inputs, reference)
             if not graph and self.make_room(reference):
                 graph = self.capture_if_room(inputs, reference)
@@ -202,29 +205,29 @@ class Case:
 
     def capture_if_room(self, inputs: Sequence[Any], reference: Observation) -> Graph | None:
         owner = self.variant.owner
-        with contextlib.suppress(NoRoom), self.agent.memory.growing():
+        with contextlib.suppress(NoRoom), self.runtime.memory.growing(reference.launch_count()):
             if reference.result_ids:
                 pool = owner.free_pool(reference.activation_bytes)
             else:
                 pool = owner.site.pool_for_inference()
-            with self.variant.leaving_no_trace():
-                return Graph(self.variant, inputs, reference, pool)
+            with self.traced.leaving_no_trace():
+                return Graph(self.traced, inputs, reference, pool)
         return None
 
     def make_room(self, reference: Observation) -> bool:
         variant = self.variant
         if not reference.result_ids:
             return False
-        if self.calls < BORROWING_SHARE * variant.calls:
+        if self.calls < BORROWING_SHARE * sum(case.calls for case in variant.cases.values()):
             return variant.owner.repack()
         if not self.borrows:
             self.borrows = True
             self.next_check *= BORROWER_CHECK_FACTOR
         # For the program's own copy of the gradients, and the optimizer's temporary one.
-        self.agent.memory.borrow(self, 2 * variant.owner.site.gradient_bytes())
+        self.runtime.memory.borrow(self, 2 * variant.owner.site.gradient_bytes())
         self.memory_check = self.replays + 2
         return True
 
     def keep(self, graph: Graph | Pieces) -> None:
         self.graphs.append(graph)
-        self.agent.memory.graphs.add(graph)
+        self.runtime.memory.graphs.add(graph)

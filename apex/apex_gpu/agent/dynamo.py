@@ -18,6 +18,7 @@ from torch._guards import CompileContext, CompileId, compile_context
 from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from . import private
+from .definitions import Definitions
 from .errors import Refused, describe, raise_if_from_signal
 from .program import Program
 from .tensors import tensors_in
@@ -67,7 +68,14 @@ class OutOfTime(BaseException):
 
 
 class Guards(guards.CheckFunctionManager):
-    is_stale = False
+    def __init__(self, *arguments: Any) -> None:
+        self.is_stale = False
+        self.kinds: set[type] = set()
+        super().__init__(*arguments)
+
+    def id_ref(self, obj: object, obj_str: str) -> Any:
+        self.kinds.add(obj if isinstance(obj, type) else type(obj))
+        return super().id_ref(obj, obj_str)
 
     def invalidate(self, obj_str: str) -> None:
         """An object that is guarded by its id has died, and another may get that id."""
@@ -172,7 +180,7 @@ class Trace:
 
     def __init__(
         self,
-        function: types.FunctionType,
+        function: Any,
         variables: dict[str, Any],
         run: Callable[..., Any],
         history: SizeHistory,
@@ -214,7 +222,12 @@ class Trace:
             raise Refused("it draws from Python's random generator")
         self.inlined = set(traced.traced_code[1:])
         self.program = program_of(modules[0].graph)
-        self.check = self.guards.guard_manager.root.check
+        self.definitions = Definitions(self.guards.kinds, self.inlined)
+        self.check_guards = self.guards.guard_manager.root.check
         self.code = output.bytecode
         # Dynamo has wrapped it, to keep `torch.compile` out.
         function.__globals__[modules[0].meta["backend_id"]] = run
+
+    def accepts(self, variables: dict[str, Any]) -> bool:
+        is_usable = not self.guards.is_stale and self.check_guards(variables)
+        return bool(is_usable and self.definitions.are_unchanged())

@@ -90,7 +90,7 @@ class EagerBackward:
         """In one autocast region, eager casts each weight once, and sums before casting back."""
         casts = collections.defaultdict(list)
         for node in uses:
-            source = node.next_functions[0][0] if node.name() == CAST else None
+            source: Node = node.next_functions[0][0] if node.name() == CAST else None
             if type(source) is private.AccumulateGrad and source.variable.dtype == torch.float32:
                 for region in regions:
                     if region.made(order_of(node)[0]):

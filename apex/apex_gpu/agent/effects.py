@@ -51,6 +51,7 @@ class Watcher(private.DispatchMode):
             if isinstance(each, torch.Tensor):
                 self.inputs[storage_of(each)].append((position, each))
         self.makers: dict[Any, Node] = {}
+        self.saved: set[Any] = set()
 
     def enter_node(self, node: Node) -> None:
         self.node = node
@@ -59,9 +60,8 @@ class Watcher(private.DispatchMode):
         return Refused(reason, self.effects.program.places[self.node])
 
     def note_saved(self, tensor: Tensor) -> None:
-        self.effects.saves_tensors = True
         if is_plain(tensor):
-            self.effects.saved.update(place for place, _ in self.inputs.get(storage_of(tensor), ()))
+            self.saved.add(storage_of(tensor))
 
     def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         effects, kwargs = self.effects, kwargs or {}
@@ -97,10 +97,11 @@ class Effects:
         self.written: set[int] = set()
         self.counted: list[int] = []
         self.saved: set[int] = set()
+        self.saved_results: list[int] = []
         # Each node that changes a tensor, with the node that made that tensor's memory.
         self.changes_in_place: set[tuple[Node, Node]] = set()
         self.work: collections.Counter[Node] = collections.Counter()
-        self.is_unordered = self.saves_tensors = self.results_share_memory = False
+        self.is_unordered = self.results_share_memory = False
 
     def find(self, inputs: Sequence[Any]) -> None:
         with Backup() as backup:
@@ -110,7 +111,13 @@ class Effects:
             with watcher, saving:
                 results = self.program.run(inputs, watcher.enter_node)
             self.counted = [i for i in self.written if private.version(inputs[i]) != versions[i]]
+        self.saved = {i for each in watcher.saved for i, _ in watcher.inputs.get(each, ())}
         self.saved -= self.written
+        self.saved_results = [
+            index
+            for index, each in enumerate(results)
+            if getattr(each, "grad_fn", None) and storage_of(each) in watcher.saved
+        ]
         if any(inputs[i].requires_grad for i in self.written):
             raise Refused("it changes, in place, an input that needs a gradient")
         positions = {id(x): i for i, x in enumerate(inputs) if isinstance(x, torch.Tensor)}
@@ -126,7 +133,7 @@ class Effects:
             raise Refused("it returns a view of one of its inputs")
         owners = collections.Counter(map(storage_of, made))
         self.results_share_memory = len(owners) < len(made)
-        if any(each.grad_fn for each in made) and not self.saves_tensors:
+        if any(each.grad_fn for each in made) and not watcher.saved:
             raise Refused("its backward pass could run twice")
         if any(each.requires_grad and not each.grad_fn for each in made):
             raise Refused("it returns a new tensor that needs a gradient")

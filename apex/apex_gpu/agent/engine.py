@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 from . import private
 from .eager_backward import EagerBackward, Recomputed
 from .history import Uses, uses_from
-from .observation import Observation
-from .replayed_call import ReplayedCall, call_of
-from .shim import Shim
+from .replayed_call import call_of
+from .runtime import Runtime
 
 
 class Request(NamedTuple):
@@ -31,10 +30,10 @@ class Request(NamedTuple):
 
 
 class Engine:
-    def __init__(self, shim: Shim) -> None:
-        self.shim = shim
-        self.calls = weakref.WeakSet[ReplayedCall]()
-        self.observations = weakref.WeakSet[Observation]()
+    def __init__(self, runtime: Runtime) -> None:
+        self.shim = runtime.shim
+        self.calls = runtime.replayed_calls
+        self.observations = runtime.observations
         self.recomputed = weakref.WeakSet[Recomputed]()
         self.real = private.swap_engine(self)
 

@@ -14,6 +14,10 @@ class Refused(Exception):
         self.place = place
 
 
+class Mismatch(Refused):
+    """Eager does something else than the graph."""
+
+
 class NoRoom(Refused):
     def __init__(self) -> None:
         super().__init__("its graph needs more memory than graphs may use")

@@ -1,6 +1,5 @@
 """Finds the outermost calls that repeat, by profiling the program for a moment."""
 
-import contextlib
 import inspect
 import os
 import sys
@@ -62,7 +61,7 @@ class Call:
         # Nothing inside a closed call is taken over.
         self.is_closed: bool = is_own or is_override or name.startswith(ALWAYS_EAGER)
         self.is_closed |= bool(parent and parent.is_closed)
-        self.is_in_module = bool(parent and (parent.is_in_module or is_forward(parent.code)))
+        self.is_in_module: bool = bool(parent and (parent.is_in_module or is_forward(parent.code)))
         self.is_eligible = can_take_over(code) and not self.is_closed
         if parent and name.startswith(ALWAYS_EAGER + boundaries) and not parent.is_closed:
             caller: Call | None = self
@@ -117,18 +116,6 @@ class Finder:
     def stop(self) -> None:
         if sys.getprofile() is self:
             sys.setprofile(None)
-
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        was_on = sys.getprofile() is self
-        # Not through stop(), whose call would be seen without its return.
-        if was_on:
-            sys.setprofile(None)
-        try:
-            yield
-        finally:
-            if was_on:
-                sys.setprofile(self)
 
     def begin_tree(self) -> None:
         self.root = Call(compile("", "", "exec"), None, ())

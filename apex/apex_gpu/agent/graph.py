@@ -1,39 +1,38 @@
 """Captures a whole call, forward and backward, proves the graphs, and replays them."""
 
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from . import private
-from .errors import Refused, RunEagerly
+from .errors import Mismatch, Refused, RunEagerly
 from .history import Run, Wiring
 from .launches import Launch, check_capturable, check_same
 from .memory import Pool
 from .observation import Backward, Observation, log_nodes
 from .tensors import CopyIn, CopyOut, Tensor, copy_of, layout_of
-
-if TYPE_CHECKING:
-    from .variant import Variant
+from .traced import Traced
 
 
 class Graph:
     """It keeps no tensor of its pool, so other graphs can use the same memory in between."""
 
     def __init__(
-        self, variant: "Variant", inputs: Sequence[Any], observation: Observation, pool: Pool
+        self, traced: Traced, inputs: Sequence[Any], observation: Observation, pool: Pool
     ) -> None:
-        agent = variant.agent
+        runtime = traced.runtime
         self.pool = pool
-        self.shim, self.device, self.modes = agent.shim, agent.device, agent.modes
-        self.copied = variant.copied
+        self.shim, self.device, self.modes = runtime.shim, runtime.device, runtime.modes
+        self.copied = traced.copied
+        self.launch_count = observation.launch_count()
         self.is_random = observation.is_random
         self.launches: list[Launch] = []
         self.backward: Backward | None = None
         with self.device.capture_stream(observation.backward is not None):
-            run, kept = self.capture_forward(variant, inputs)
+            run, kept = self.capture_forward(traced, inputs)
             check_same(observation.launches, self.launches)
-            self.wiring = Wiring(run, inputs, variant.kept_apart(run, inputs))
+            self.wiring = Wiring(run, inputs, traced.kept_apart(run, inputs))
             if observation.backward:
                 self.capture_backward(run, observation.backward)
             del kept
@@ -42,16 +41,16 @@ class Graph:
     def borrow(self, values: Sequence[Any]) -> list[Any]:
         return [self.device.borrow(each) if torch.is_tensor(each) else each for each in values]
 
-    def capture_forward(self, variant: "Variant", inputs: Sequence[Any]) -> tuple[Run, object]:
+    def capture_forward(self, traced: Traced, inputs: Sequence[Any]) -> tuple[Run, object]:
         """Also returns the inputs' copies, which the backward graph must not overwrite."""
         with self.device.capture(self.pool.memory) as self.forward_graph:
             buffers = {i: layout_of(inputs[i]).empty(self.device.device) for i in self.copied}
-            changing = variant.effects.read_after_writing() if torch.is_grad_enabled() else []
+            changing = traced.effects.read_after_writing() if torch.is_grad_enabled() else []
             kept = buffers | {position: copy_of(inputs[position]) for position in changing}
             with self.shim.logging_to(self.launches):
                 run = Run(
-                    variant.aliases(inputs, buffers),
-                    lambda aliases: variant.program.run(aliases, self.shim.mark_stack),
+                    traced.aliases(inputs, buffers),
+                    lambda aliases: traced.program.run(aliases, self.shim.mark_stack),
                 )
         self.old_values = dict(zip(kept, self.borrow(list(kept.values())), strict=True))
         self.copy_in = CopyIn([self.old_values[position] for position in self.copied])
@@ -92,12 +91,9 @@ class Graph:
         eager, held = observation.backward, self.backward
         if eager and held and (eager.gradients, eager.modes) == (held.gradients, held.modes):
             if eager.outline != held.outline:
-                raise Refused("its trace adds gradients up in another order than eager")
+                raise Mismatch("its trace adds gradients up in another order than eager")
             check_capturable(held.launches)
             check_same(eager.launches, held.launches)
-
-    def launch_count(self) -> int:
-        return len(self.launches) + (len(self.backward.launches) if self.backward else 0)
 
     def launch(
         self, graph: Any, copy_in: CopyIn, tensors: list[Tensor], copy_out: CopyOut, calls: int

@@ -1,6 +1,7 @@
 """The graphs' pools of device memory, and how large they may grow."""
 
 import contextlib
+import math
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,6 +15,9 @@ ALLOWANCE_SHARE = 0.15
 BYTES_PER_LAUNCH = 2048
 # Kept out of a single block, for small tensors and for graphs still to come.
 ALL_ROOM_SHARE = 0.88
+# A few kernels on large tensors gain little, and would crowd out the rest of the model.
+FREE_GROWTH = 128 << 20
+GROWTH_PER_LAUNCH = 3 << 20
 MIN_FIRST_BLOCK = 20 << 20
 
 
@@ -69,14 +73,16 @@ class Memory:
         return max(MIN_ALLOWANCE, int(ALLOWANCE_SHARE * self.peak_without_graphs))
 
     def limit(self) -> int:
-        launches = sum(graph.launch_count() for graph in self.graphs)
+        launches = sum(graph.launch_count for graph in self.graphs)
         borrowed = self.borrowed if self.borrowers else 0
         return max(0, self.allowance() + borrowed - BYTES_PER_LAUNCH * launches)
 
     @contextlib.contextmanager
-    def growing(self) -> Iterator[None]:
+    def growing(self, launches: float = math.inf) -> Iterator[None]:
+        """Lets the pools grow, by no more than a graph of so many launches is worth."""
         self.free_unused_pools()
-        self.shim.state.memory_limit = self.limit()
+        worth = self.shim.state.memory_bytes + FREE_GROWTH + GROWTH_PER_LAUNCH * launches
+        self.shim.state.memory_limit = int(min(self.limit(), worth))
         if not self.shim.hold():
             raise RunEagerly
         try:

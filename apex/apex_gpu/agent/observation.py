@@ -4,13 +4,12 @@ import gc
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from . import private
-from .effects import Backup
-from .errors import Refused, Watch
+from .errors import Mismatch, Refused, Watch
 from .history import CallHistory, Node, Uses, tensor_id
 from .launches import Launch, check_capturable
 from .modes import Values
@@ -25,9 +24,7 @@ from .tensors import (
     reachable_tensors,
     same_bits,
 )
-
-if TYPE_CHECKING:
-    from .variant import Variant
+from .traced import Traced
 
 
 def log_nodes(shim: Shim, nodes: list[Node], launches: list[Launch], mark: bool) -> list[Any]:
@@ -66,24 +63,22 @@ class Observation(Watch):
     """First runs `trial`, which leaves no trace. The eager call must then give the same bits."""
 
     def __init__(
-        self, variant: "Variant", inputs: Sequence[Any], trial: Callable[[list[Any]], list[Any]]
+        self, traced: Traced, inputs: Sequence[Any], trial: Callable[[list[Any]], list[Any]]
     ) -> None:
-        self.agent = agent = variant.agent
+        self.runtime = runtime = traced.runtime
         self.launches: list[Launch] = []
         self.backward: Backward | None = None
         self.refusal: Refused | None = None
         self.is_complete = False
-        self.is_unordered = variant.effects.is_unordered
+        self.is_unordered = traced.effects.is_unordered
         self.inputs: Sequence[Any] = inputs
-        self.modes = agent.modes.read()
-        with variant.leaving_no_trace(), Backup() as backup:
-            written = [inputs[position] for position in variant.effects.written]
-            for tensor in written:
-                backup.add(tensor)
-            random_before = agent.device.generator.get_state()
-            allocated = agent.device.allocated_bytes if torch.is_grad_enabled() else int
+        self.modes = runtime.modes.read()
+        written = [inputs[position] for position in traced.effects.written]
+        with traced.undone(inputs):
+            random_before = runtime.device.generator.get_state()
+            allocated = runtime.device.allocated_bytes if torch.is_grad_enabled() else int
             before = allocated()
-            results = trial(variant.aliases(inputs))
+            results = trial(traced.aliases(inputs))
             self.activation_bytes = allocated() - before
             self.expected = {
                 index: (each.detach(), each.requires_grad)
@@ -91,28 +86,28 @@ class Observation(Watch):
                 if isinstance(each, torch.Tensor)
             }
             self.expected_writes = [(tensor, copy_of(tensor)) for tensor in written]
-            self.expected_random = agent.device.generator.get_state()
+            self.expected_random = runtime.device.generator.get_state()
             self.is_random = not torch.equal(random_before, self.expected_random)
-            if agent.modes.read() != self.modes:
+            if runtime.modes.read() != self.modes:
                 raise Refused("it changes one of PyTorch's global settings")
 
     def start(self) -> None:
         self.history = CallHistory(self.inputs)
         self.grad_mode = torch.is_grad_enabled()
-        self.agent.shim.log(1)
+        self.runtime.shim.log(1)
 
     def stop(self) -> None:
-        self.agent.shim.stop_logging(self.launches)
+        self.runtime.shim.stop_logging(self.launches)
         self.history.close()
         self.inputs = ()
 
     def finish(self, reachable: list[object]) -> None:
         try:
             check_capturable(self.launches)
-            if (self.agent.modes.read(), torch.is_grad_enabled()) != (self.modes, self.grad_mode):
+            if (self.runtime.modes.read(), torch.is_grad_enabled()) != (self.modes, self.grad_mode):
                 raise Refused("it changes one of PyTorch's global settings")
-            if not torch.equal(self.agent.device.generator.get_state(), self.expected_random):
-                raise Refused("its trace draws other random numbers than eager")
+            if not torch.equal(self.runtime.device.generator.get_state(), self.expected_random):
+                raise Mismatch("its trace draws other random numbers than eager")
             with torch.no_grad():
                 results = self.find_results(reachable)
         finally:
@@ -126,7 +121,7 @@ class Observation(Watch):
                 if each.grad_fn:
                     each.grad_fn.metadata[id(self)] = marker
             self.marker = weakref.ref(marker)
-            self.agent.engine.observations.add(self)
+            self.runtime.observations.add(self)
 
     def find_results(self, reachable: list[object]) -> dict[int, Tensor]:
         """For each of the trial's results, the tensor with its bits that the eager call made."""
@@ -158,8 +153,11 @@ class Observation(Watch):
             if type(each) is torch.Tensor and all(each is not known for known in found.values())
         )
         if not has_all or not all(equal(*pair) for pair in self.expected_writes):
-            raise Refused("its trace computes other values than eager")
+            raise Mismatch("its trace computes other values than eager")
         return found
+
+    def launch_count(self) -> int:
+        return len(self.launches) + (len(self.backward.launches) if self.backward else 0)
 
     def is_waiting_for_backward(self) -> bool:
         return not self.is_complete and self.marker() is not None
@@ -174,7 +172,7 @@ class Observation(Watch):
         }
         if not tops:
             return []
-        self.agent.engine.observations.discard(self)
+        self.runtime.observations.discard(self)
         self.is_complete = True
         if None in tops:
             oddity = "it shares a tensor, such as autocast's copy of a weight, with later code"
@@ -182,12 +180,12 @@ class Observation(Watch):
             self.refusal = Refused(oddity)
             return []
         nodes = self.history.nodes_under(node for node, _ in tops.values())
-        self.backward = backward = Backward(self.agent.modes.read(), self.history.outline(nodes))
+        self.backward = backward = Backward(self.runtime.modes.read(), self.history.outline(nodes))
         return [
             *(
                 node.register_prehook(partial(backward.note_gradient, index, result))
                 for index, (node, result) in tops.items()
                 if index is not None
             ),
-            *log_nodes(self.agent.shim, nodes, backward.launches, mark=False),
+            *log_nodes(self.runtime.shim, nodes, backward.launches, mark=False),
         ]

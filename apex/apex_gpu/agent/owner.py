@@ -1,6 +1,7 @@
 """What the agent knows of one module's calls to a function, with or without gradients."""
 
 import time
+import types
 import weakref
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +10,14 @@ import torch
 from . import dynamo, private
 from .case import Case
 from .errors import Refused, RunEagerly, Watch
+from .finder import is_forward
 from .memory import Pool
 from .modes import AutocastRegion
 from .tensors import reachable_tensors
 from .variant import Variant
 
 if TYPE_CHECKING:
+    from .agent import Agent
     from .site import Site
 
 CALLS_BEFORE_TRACING = 8
@@ -30,7 +33,7 @@ DDP_BUCKET_BYTES = 25 << 20
 
 class CountLaunches(Watch):
     def __init__(self, owner: "Owner") -> None:
-        self.owner, self.state = owner, owner.agent.shim.state
+        self.owner, self.state = owner, owner.runtime.shim.state
 
     def start(self) -> None:
         self.before = self.state.launches
@@ -41,14 +44,15 @@ class CountLaunches(Watch):
 
 class Owner:
     def __init__(self, site: "Site", module: Any) -> None:
-        self.site, self.agent = site, site.agent
+        self.site = site
+        self.agent: Agent = site.agent
+        self.runtime = self.agent.runtime
         self.kind = type(module)
         self.variants: list[Variant] = []
         self.pools = weakref.WeakSet[Pool]()
         self.packed_pool: Pool | None = None
         self.size_history = dynamo.new_size_history()
-        # A call inside one that could not be replayed has waited already.
-        self.misses = CALLS_BEFORE_TRACING - 2 if site.is_inner else 0
+        self.misses = 0
         self.traces_made = 0
         self.launches: int | None = None
         self.shapes: list[tuple[int, ...]] = []
@@ -59,7 +63,7 @@ class Owner:
 
     def free_pool(self, activation_bytes: int) -> Pool:
         pool = next((pool for pool in self.pools if pool.is_free()), None)
-        pool = pool or self.agent.memory.new_pool(int(activation_bytes * BACKWARD_ROOM))
+        pool = pool or self.runtime.memory.new_pool(int(activation_bytes * BACKWARD_ROOM))
         self.pools.add(pool)
         return pool
 
@@ -73,12 +77,12 @@ class Owner:
         for case in self.cases():
             case.graphs = []
         self.pools.clear()
-        self.packed_pool = self.agent.memory.new_pool_of_all_room()
+        self.packed_pool = self.runtime.memory.new_pool_of_all_room()
         self.pools.add(self.packed_pool)
         return True
 
     def variant_for(self, function: Any, variables: dict[str, Any]) -> Variant:
-        region = self.agent.modes.region_keeping_casts()
+        region = self.runtime.modes.region_keeping_casts()
         self.region_with_casts = region if region is self.last_region else None
         self.last_region = region
         for variant in self.variants:
@@ -111,31 +115,40 @@ class Owner:
         if self.launches is not None and self.launches < agent.min_launches:
             self.may_trace = False
             raise RunEagerly
-        if self.misses < CALLS_BEFORE_TRACING or agent.budget.age() < SECONDS_BEFORE_TRACING:
-            if self.misses >= CALLS_BEFORE_TRACING - 1:
+        # A call inside one that could not be replayed has waited already.
+        calls = 2 if self.site.is_inner and not self.traces_made else CALLS_BEFORE_TRACING
+        if self.misses < calls or self.runtime.budget.age() < SECONDS_BEFORE_TRACING:
+            if self.misses >= calls - 1:
                 self.changing_dimensions(variables)
             raise RunEagerly(CountLaunches(self))
         seconds = (self.launches or 0) * TRACING_SECONDS_PER_LAUNCH
         # The other half is for the calls inside it, should this one fail.
-        if seconds > agent.budget.unpaid_limit() / 2:
+        if seconds > self.runtime.budget.unpaid_limit() / 2:
             raise Refused("tracing it would take too long")
-        if seconds > agent.budget.seconds_left() - SECONDS_KEPT_FOR_CAPTURES:
+        if seconds > self.runtime.budget.seconds_left() - SECONDS_KEPT_FOR_CAPTURES:
             raise RunEagerly(Watch())
 
+    def wait_for_second_call(self) -> None:
+        """A function that takes a module may be one that each module gets once."""
+        self.misses += 1
+        if self.misses < 2 and self.kind is not types.NoneType and not is_forward(self.site.code):
+            raise RunEagerly
+
     def trace(self, function: Any, variables: dict[str, Any]) -> dynamo.Trace:
-        agent = self.agent
-        if not agent.always:
+        agent, always = self.agent, self.runtime.always
+        if always:
+            self.wait_for_second_call()
+        else:
             self.wait_until_worth_tracing(variables)
-        recent = self.variants[:MAX_UNUSED_TRACES]
-        unused = sum(each.calls == 1 for each in recent) == MAX_UNUSED_TRACES and not agent.always
-        if unused or self.traces_made >= MAX_TRACES:
+        unused = sum(each.calls == 1 for each in self.variants[:MAX_UNUSED_TRACES])
+        if (unused == MAX_UNUSED_TRACES and not always) or self.traces_made >= MAX_TRACES:
             raise Refused("the Python values that it depends on keep changing")
         self.check_ddp(variables)
         self.misses = 0
         self.traces_made += 1
         start = time.perf_counter()
-        deadline = start + agent.seconds_left()
-        with agent.own_work(), agent.sites_hidden():
+        deadline = start + self.runtime.seconds_left()
+        with self.runtime.own_work(), agent.sites_hidden():
             changing = self.changing_dimensions(variables)
             try:
                 trace = dynamo.Trace(
@@ -164,7 +177,7 @@ class Owner:
             self.may_trace = False
         if not self.variants:
             self.packed_pool = None
-        self.agent.when_idle(self.agent.memory.free_unused_pools)
+        self.agent.when_idle(self.runtime.memory.free_unused_pools)
         self.site.note_refusal(refusal, was_in_use)
 
     def forget(self) -> None:

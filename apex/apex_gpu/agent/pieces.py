@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -12,9 +12,7 @@ from .memory import Pool
 from .observation import Observation
 from .program import Node, name_of
 from .tensors import CopyIn, Layout, Tensor, copy_of, layout_of
-
-if TYPE_CHECKING:
-    from .variant import Variant
+from .traced import Traced
 
 # Fewer operations cost less than a graph's launch and its copies.
 MIN_OPERATIONS = 4
@@ -32,8 +30,8 @@ class Part:
         self.results: dict[Node, Any] = {}
 
 
-def split(variant: "Variant", changing: frozenset[int]) -> list[Part]:
-    program = variant.program
+def split(traced: Traced, changing: frozenset[int]) -> list[Part]:
+    program = traced.program
     eager = set(program.without_tensors)
     for node in program.operations:
         sources = node.all_input_nodes
@@ -44,7 +42,7 @@ def split(variant: "Variant", changing: frozenset[int]) -> list[Part]:
     for is_eager, group in itertools.groupby(program.operations, eager.__contains__):
         nodes = list(group)
         is_fixed = (
-            not is_eager and sum(map(variant.effects.work.__getitem__, nodes)) >= MIN_OPERATIONS
+            not is_eager and sum(map(traced.effects.work.__getitem__, nodes)) >= MIN_OPERATIONS
         )
         if parts and not is_fixed and not parts[-1].is_fixed:
             parts[-1].nodes += nodes
@@ -56,12 +54,12 @@ def split(variant: "Variant", changing: frozenset[int]) -> list[Part]:
 class Pieces:
     """Its run has no effect but its results, so it can stop halfway and leave the call to eager."""
 
-    def __init__(self, variant: "Variant", changing: frozenset[int], pool: Pool) -> None:
+    def __init__(self, traced: Traced, changing: frozenset[int], pool: Pool) -> None:
         self.pool = pool
-        self.program, effects = variant.program, variant.effects
-        self.shim, self.device = variant.agent.shim, variant.agent.device
-        self.modes = variant.agent.modes
-        self.parts = split(variant, changing)
+        self.program, effects = traced.program, traced.effects
+        self.shim, self.device = traced.runtime.shim, traced.runtime.device
+        self.modes = traced.runtime.modes
+        self.parts = split(traced, changing)
         part_of = {node: part for part in self.parts for node in part.nodes}
         if effects.results_share_memory or any(
             part_of[node] is not part_of.get(maker) for node, maker in effects.changes_in_place
@@ -69,7 +67,7 @@ class Pieces:
             raise Refused("its sizes keep changing, and it changes tensors in place")
         if not any(part.is_fixed for part in self.parts):
             raise Refused("its sizes keep changing")
-        self.unmoving = {self.program.inputs[position] for position in variant.by_address}
+        self.unmoving = {self.program.inputs[position] for position in traced.by_address}
         self.unmoving |= {node for node, part in part_of.items() if part.is_fixed}
         self.switches_modes = any(
             not node.all_input_nodes for node in self.program.without_tensors if node in part_of
@@ -141,11 +139,9 @@ class Pieces:
     def check(self, observation: Observation) -> None:
         if observation.is_random:
             raise Refused("its sizes keep changing, and it draws random numbers")
+        self.launch_count = observation.launch_count()
         check_capturable(self.launches)
         check_same(observation.launches, self.launches)
-
-    def launch_count(self) -> int:
-        return len(self.launches)
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         values = self.program.bind(inputs)

@@ -21,6 +21,7 @@ copy_each = torch._foreach_copy_
 next_sequence_number = C._autograd._get_sequence_nr
 dispatch_mode_count = C._len_torch_dispatch_stack
 dynamo_callback = C._dynamo.eval_frame.get_eval_frame_callback
+dict_version = C._dynamo.guards.dict_version
 storage_at = C._construct_storage_from_data_pointer
 
 Setting = tuple[Callable[[], Any], Callable[[Any], Any]]
@@ -75,6 +76,11 @@ def is_intercepted() -> bool:
             for i in range(C._len_torch_function_stack())
         )
     )
+
+
+def global_module_hooks() -> list[dict[Any, Any]]:
+    names = ("forward_pre", "forward", "backward_pre", "backward")
+    return [getattr(torch.nn.modules.module, f"_global_{name}_hooks") for name in names]
 
 
 def is_inside_ddp() -> bool:

@@ -28,7 +28,10 @@ def name_of(node: Node) -> str:
 def is_replayable(node: Node) -> bool:
     if name_of(node) in NEED_REAL_STORAGE or isinstance(node.target, private.HigherOrderOperator):
         return False
-    package = (getattr(node.target, "__module__", None) or "torch").partition(".")[0]
+    module = getattr(node.target, "__module__", None) or "torch"
+    if re.search("stream|event|synchronize", f"{module}.{name_of(node)}", re.IGNORECASE):
+        return False
+    package = module.partition(".")[0]
     return node.op == "call_method" or (node.op == "call_function" and package in KNOWN_PACKAGES)
 
 

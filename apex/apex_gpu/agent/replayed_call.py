@@ -4,7 +4,7 @@ import collections
 import functools
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
@@ -48,16 +48,21 @@ class ResultHooks(collections.OrderedDict[int, Any]):
         return result if is_retained else None
 
 
+class Given(NamedTuple):
+    call: "ReplayedCall"
+    results: tuple[Tensor, ...]
+    saved: list[Tensor]  # only so that autograd raises if they change
+
+
 @functools.cache
 def node_maker(name: str) -> Any:
     class Replayed(torch.autograd.Function):
         @staticmethod
-        def forward(node: Node, call: "ReplayedCall", *_: Tensor) -> tuple[Tensor, ...]:
-            node.apex_call = call
+        def forward(node: Node, given: Given, *_: Tensor) -> tuple[Tensor, ...]:
+            node.apex_call = given.call
             node.set_materialize_grads(False)
-            node.save_for_backward(*[call.inputs[i] for i in call.variant.effects.saved])
-            results, call.results = call.results, ()
-            return results
+            node.save_for_backward(*given.saved)
+            return given.results
 
         @staticmethod
         def backward(node: Node, *gradients: Tensor) -> tuple[Tensor, ...]:
@@ -80,22 +85,27 @@ class ReplayedCall:
     """Keeps what it takes to run the call again, for a backward pass that no graph fits."""
 
     def __init__(self, case: "Case", graph: Graph, inputs: Sequence[Any]) -> None:
-        self.case, self.variant, self.graph = case, case.variant, graph
-        self.agent = agent = case.variant.agent
+        self.case, self.traced, self.graph = case, case.traced, graph
+        self.runtime = runtime = case.runtime
         self.inputs, self.wiring = inputs, graph.wiring
-        self.region = agent.modes.region_keeping_casts()
-        self.random_state = agent.device.generator.get_state() if graph.is_random else None
+        self.region = runtime.modes.region_keeping_casts()
+        self.random_state = runtime.device.generator.get_state() if graph.is_random else None
         self.recomputed: list[Tensor] = []
 
     def connect(self, results: list[Any]) -> None:
         """Gives the replay's results their history."""
         graph, wiring = self.graph, self.wiring
-        self.versions = self.variant.versions(self.inputs)
-        self.results = tuple([results[index] for index in wiring.differentiable])
-        connected = node_maker(wiring.node_name)(self, *[self.inputs[i] for i in wiring.edges])
+        self.versions = self.traced.versions(self.inputs)
+        effects = self.traced.effects
+        given = Given(
+            self,
+            tuple([results[index] for index in wiring.differentiable]),
+            [self.inputs[i] for i in effects.saved] + [results[i] for i in effects.saved_results],
+        )
+        connected = node_maker(wiring.node_name)(given, *[self.inputs[i] for i in wiring.edges])
         self.hooks = list(map(ResultHooks, connected))
         graph.pool.take(self)
-        self.agent.engine.calls.add(self)
+        self.runtime.replayed_calls.add(self)
 
     def finish(self) -> None:
         """A program may keep its losses, and with them this."""
@@ -108,7 +118,7 @@ class ReplayedCall:
         used = {wiring.differentiable[use.result] for use in uses[node]}
         if not graph.backward or used != graph.backward.gradients.keys():
             return "its backward passes start from different results"
-        if graph.backward.modes != self.agent.modes.read():
+        if graph.backward.modes != self.runtime.modes.read():
             return "its backward passes run with different settings"
         if any(
             (hooks and not hooks.are_attached) or hooks.retaining_result() is not None
@@ -134,10 +144,10 @@ class ReplayedCall:
         return use.slot in call.wiring.cast_slots if call else use.user.name() == CAST
 
     def changed_inputs(self) -> list[int]:
-        versions = self.variant.versions(self.inputs)
+        versions = self.traced.versions(self.inputs)
         if versions == self.versions:
             return []
-        changed = zip(self.variant.unwritten, versions, self.versions, strict=True)
+        changed = zip(self.traced.unwritten, versions, self.versions, strict=True)
         return [position for position, now, before in changed if now != before]
 
     def is_lost_if_changed(self, position: int) -> bool:
@@ -146,27 +156,27 @@ class ReplayedCall:
     def old_inputs(self) -> list[Any]:
         """The inputs as the call saw them. A run on these changes nothing of the program's."""
         inputs, old_values = list(self.inputs), self.graph.old_values
-        written, changed = self.variant.effects.written, self.changed_inputs()
+        written, changed = self.traced.effects.written, self.changed_inputs()
         if any(map(self.is_lost_if_changed, changed)):
             raise RuntimeError(f"APEX cannot differentiate a replayed call: {CHANGED_INPUT}")
         needed = [i for i in (*written, *changed) if i in old_values]
         if needed:
-            if not self.agent.shim.hold():
+            if not self.runtime.shim.hold():
                 raise torch.OutOfMemoryError("CUDA ran out of memory before this backward pass")
             try:
                 for position in needed:
                     inputs[position] = copy_of(old_values[position])
             finally:
-                self.agent.shim.release(0)
+                self.runtime.shim.release(0)
         for position in written - old_values.keys():
             inputs[position] = copy_of(inputs[position])
         return inputs
 
     def run_again(self, inputs: list[Any]) -> list[Any]:
-        with self.variant.leaving_no_trace(self.case.modes), torch.enable_grad():
+        with self.traced.leaving_no_trace(self.case.modes), torch.enable_grad():
             if self.random_state is not None:
-                self.agent.device.generator.set_state(self.random_state)
-            return self.variant.program.run(inputs)
+                self.runtime.device.generator.set_state(self.random_state)
+            return self.traced.program.run(inputs)
 
     def backward(self, node: Node, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
         graph, wiring = self.graph, self.wiring
@@ -181,7 +191,7 @@ class ReplayedCall:
         if results is None and given:
             self.case.note_oddity("its backward passes get gradients or weights of other layouts")
             with torch.enable_grad():
-                run = Run(self.variant.aliases(self.old_inputs()), self.run_again)
+                run = Run(self.traced.aliases(self.old_inputs()), self.run_again)
             results = run.gradients(given, wiring.apart)
         elif any(map(self.is_lost_if_changed, self.changed_inputs())):
             self.case.refuse_later(CHANGED_INPUT)

@@ -3,21 +3,17 @@
 Equal launches say nothing of the addresses that a graph is wired to, or of the copies around it.
 """
 
-import contextlib
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 
-from .effects import Backup
-from .errors import Refused
+from .errors import Mismatch
 from .graph import Graph
 from .history import Run
 from .observation import Observation
 from .tensors import Tensor, nearly_equal, same_bits, tensors_in, without_repeats
-
-if TYPE_CHECKING:
-    from .variant import Variant
+from .traced import Traced
 
 
 def magnitudes(gradients: Sequence[Tensor]) -> list[Tensor]:
@@ -26,36 +22,29 @@ def magnitudes(gradients: Sequence[Tensor]) -> list[Tensor]:
 
 
 class SelfTest:
-    def __init__(self, variant: "Variant", inputs: Sequence[Any], reference: Observation) -> None:
-        self.variant, self.inputs = variant, inputs
+    def __init__(self, traced: Traced, inputs: Sequence[Any], reference: Observation) -> None:
+        self.traced, self.inputs = traced, inputs
         self.given: dict[int, Tensor] = {}
         self.gradients: list[Tensor] = []
-        with self.undone():
-            run = Run(variant.aliases(inputs), variant.program.run)
+        with self.traced.undone(self.inputs):
+            run = Run(traced.aliases(inputs), traced.program.run)
             self.results = [each.detach() for each in tensors_in(run.results)]
             if backward := reference.backward:
                 for index, layout in backward.gradients.items():
-                    self.given[index] = layout.empty(variant.agent.device.device)
+                    self.given[index] = layout.empty(traced.runtime.device.device)
                     without_repeats(self.given[index]).uniform_()
-                with variant.agent.modes.applied(backward.modes):
-                    gradients = run.gradients(self.given, variant.kept_apart(run, inputs))
+                with traced.runtime.modes.applied(backward.modes):
+                    gradients = run.gradients(self.given, traced.kept_apart(run, inputs))
                 self.gradients = magnitudes(gradients)
 
-    @contextlib.contextmanager
-    def undone(self) -> Iterator[None]:
-        with self.variant.leaving_no_trace(), Backup() as backup:
-            for position in self.variant.effects.written:
-                backup.add(self.inputs[position])
-            yield
-
     def check(self, graph: Graph) -> None:
-        with self.undone():
+        with self.traced.undone(self.inputs):
             results = tensors_in(graph.replay(self.inputs, calls=0))
-            gradients = magnitudes(self.given and graph.replay_backward(self.given) or [])
-        equal = nearly_equal if self.variant.effects.is_unordered else same_bits
+            gradients = magnitudes((self.given and graph.replay_backward(self.given)) or [])
+        equal = nearly_equal if self.traced.effects.is_unordered else same_bits
         if not (
             all(map(equal, self.results, results))
             and len(gradients) == len(self.gradients)
             and (not gradients or nearly_equal(*map(torch.stack, (self.gradients, gradients))))
         ):
-            raise Refused("its graph computes other values than eager")
+            raise Mismatch("its graph computes other values than eager")

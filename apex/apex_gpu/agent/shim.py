@@ -96,8 +96,6 @@ class Shim:
                     arguments.append(data[offset : offset + each])
                 offset += padded(each)
             text = ctypes.string_at(name).decode(errors="replace")
-            # cuDNN records one when its stream changes. Only a wait for it would matter.
-            if not text.startswith("cuEventRecord"):
-                launches.append(Launch(Kind(kind), text, stream, shape, tuple(arguments)))
+            launches.append(Launch(Kind(kind), text, stream, shape, tuple(arguments)))
             start += size
         return launches

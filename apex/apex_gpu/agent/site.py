@@ -35,7 +35,7 @@ class Site(Target):
         self.signature = Signature(self.code)
         self.trampoline = self.signature.trampoline(self)
         dynamo.never_compile(self.trampoline)
-        self.first_region = agent.modes.region
+        self.first_region = agent.runtime.modes.region
         self.seen_as: list[Call] = []
         self.owners: dict[tuple[int, bool], Owner] = {}
         self.traces = weakref.WeakSet[dynamo.Trace]()
@@ -78,8 +78,8 @@ class Site(Target):
                 return result
             # The lock keeps the calls inside eager too, while this one may yet be replayed.
             if watch:
-                if agent.memory.borrowers:
-                    agent.memory.repay(self)
+                if agent.runtime.memory.borrowers:
+                    agent.runtime.memory.repay(self)
                 watch.start()
                 try:
                     result = original(*args, **kwargs)
@@ -143,22 +143,20 @@ class Site(Target):
         """A packed pool leaves little room, but evaluation takes turns with training."""
         packed = (owner.packed_pool for owner in self.owners.values())
         free = (pool for pool in packed if pool and pool.is_free())
-        return next(free, None) or self.agent.memory.shared_pool()
+        return next(free, None) or self.agent.runtime.memory.shared_pool()
 
     def gradient_bytes(self) -> int:
         return sum(
-            max((variant.gradient_bytes for variant in owner.variants), default=0)
+            max((each.traced.gradient_bytes for each in owner.variants if each.calls), default=0)
             for (_, has_gradients), owner in self.owners.items()
             if has_gradients
         )
 
     def accepts(self, trace: dynamo.Trace, variables: dict[str, Any]) -> bool:
-        if trace.guards.is_stale:
-            return False
         if trace.inlined.isdisjoint(self.agent.sites):
-            return bool(trace.check(variables))
+            return trace.accepts(variables)
         with self.agent.sites_hidden():
-            return bool(trace.check(variables))
+            return trace.accepts(variables)
 
     def note_failed_trace(self, kind: type) -> None:
         """Spares the other layers of a model the same attempt."""

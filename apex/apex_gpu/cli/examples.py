@@ -26,6 +26,8 @@ EXAMPLES = {
         'eval "$(apex completion zsh)"    # in ~/.zshrc',
         "apex completion fish | source    # in ~/.config/fish/config.fish",
     ],
+    "apex bench architectures": ["apex bench architectures --only timm --measure bits"],
+    "apex bench whole": ["apex bench whole --only trainer"],
     "apex demo": ["apex demo", "apex demo --simulate"],
     "apex doctor": ["apex doctor"],
     "apex govern": ["apex govern --max-slowdown 5 --dry-run", "sudo apex govern --max-slowdown 5"],
@@ -40,6 +42,7 @@ EXAMPLES = {
     "apex report": ["apex report recording", "apex report recording --perfetto timeline.json"],
     "apex run": [
         "apex run -- python train.py",
+        "apex run --enable graphs -- python train.py",
         "apex run --report report-%h.json -- torchrun --nproc-per-node 8 train.py",
         "apex run --disable all --enable submit -- python train.py",
     ],
