@@ -198,12 +198,14 @@ def deciding(monkeypatch, replay_seconds, seconds=0.0):
     monkeypatch.setattr("apex_gpu.agent.finder.WATCH_SECONDS", 0.01)
     times = itertools.chain([1.0] * payoff.EAGER_SAMPLES, itertools.repeat(replay_seconds))
 
+    def stopwatch():
+        taken = next(times)
+        return types.SimpleNamespace(stop=lambda: None, seconds=lambda: taken)
+
     def prepare(agent):
         agent.budget = agent.runtime.budget
         agent.budget.spent = seconds
-        agent.device.stopwatch = lambda: types.SimpleNamespace(
-            stop=int, seconds=lambda taken=next(times): taken
-        )
+        agent.device.stopwatch = stopwatch
 
     return compare(calls(120, Deep()), min_replays=0, always=False, prepare=prepare)
 

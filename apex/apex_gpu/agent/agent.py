@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from . import private
 from .engine import Engine
 from .errors import Mismatch, Refused, describe, raise_if_from_signal
-from .finder import Call, Finder
+from .finder import MIN_LAUNCHES, Call, Finder
 from .runtime import Runtime
 from .shim import Shim
 
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from .site import Site
     from .variant import Variant
 
-# Fewer launches cost less than the guards and copies of a replay.
-MIN_LAUNCHES = 10
 LAUNCHES_PER_WAKE = 20_000
 MIN_SECONDS_BETWEEN_SEARCHES = 5
 # More functions with one code are a decorator's wrappers.

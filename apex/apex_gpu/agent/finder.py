@@ -13,8 +13,10 @@ import torch
 from .trampoline import is_trampoline
 
 WATCH_SECONDS = 0.15
-MAX_WATCH_SECONDS = 2
-EVENTS_PER_LOOK = 1000
+MAX_WATCH_SECONDS = 3
+# Fewer launches cost less than the guards and copies of a replay.
+MIN_LAUNCHES = 10
+EVENTS_PER_LOOK = 100
 # A function that adds less than the rest to one call inside it is not worth the risk of tracing.
 WRAPPER_SHARE = 0.85
 
@@ -155,15 +157,18 @@ class Finder:
         if self.at_once:
             if is_new and call.launches and not call.is_in_module and not call.is_closed:
                 self.found(call)
-        elif self.events % EVENTS_PER_LOOK == 0 or len(self.running) == 1:
+        elif self.events % EVENTS_PER_LOOK == 0:
             seconds = time.thread_time() - self.tree_start
             if seconds > MAX_WATCH_SECONDS or (
-                seconds > WATCH_SECONDS and self.has_seen_modules_repeat(frame.f_back)
+                seconds > WATCH_SECONDS and self.has_seen_enough(frame.f_back)
             ):
                 self.stop()
                 self.found(self.root)
 
-    def has_seen_modules_repeat(self, frame: types.FrameType | None) -> bool:
-        """Else the layers of a slow model would pass for the outermost calls."""
+    def has_seen_enough(self, frame: types.FrameType | None) -> bool:
+        """Until a slow model has run twice, its layers pass for the outermost calls."""
         repeating = sum(is_forward(call.code) and call.count > 1 for call, *_ in self.running)
-        return repeating == sum(is_forward(each.f_code) for each in frames_from(frame))
+        if repeating != sum(is_forward(each.f_code) for each in frames_from(frame)):
+            return False
+        once, twice = (self.root.outermost(count, MIN_LAUNCHES) for count in (1, 2))
+        return once == twice
