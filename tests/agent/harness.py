@@ -100,7 +100,9 @@ def differences(first, second):
 
 
 def compare(scene, min_replays=1, **options):
-    plain, replayed = run(scene, with_agent=False), run(scene, with_agent=True, **options)
+    # In this order, as a real profiler ends replay for the process.
+    replayed = run(scene, with_agent=True, **options)
+    plain = run(scene, with_agent=False)
     assert len(plain.values) > 1
     assert differences(plain, replayed) == []
     assert replayed.replays >= min_replays, (replayed.report, replayed.stopped)

@@ -166,6 +166,16 @@ def weights_are_loaded():
     yield from inference(model, lambda: model.load_state_dict(Net().state_dict(), assign=True))
 
 
+def weights_are_swapped():
+    model = Net()
+
+    def swap():
+        for mine, other in zip(model.parameters(), Net().parameters(), strict=True):
+            torch.utils.swap_tensors(mine, other)
+
+    yield from inference(model, swap)
+
+
 def model_changes_dtype():
     model = Net()
     yield from inference(model, model.double, lambda: batch(dtype=model.first.weight.dtype))

@@ -7,6 +7,7 @@ import pickle
 import signal
 import time
 import types
+import warnings
 import weakref
 
 import pytest
@@ -35,7 +36,8 @@ def calls(count, model=None, rows=lambda: 8):
 
 
 def cases_of(agent):
-    return [x for site in agent.all_sites() for each in site.owners.values() for x in each.cases()]
+    owners = [each for site in agent.all_sites() for each in site.owners.values()]
+    return [case for each in owners for variant in each.variants for case in variant.cases.values()]
 
 
 def test_always_replays_from_the_third_call():
@@ -124,12 +126,32 @@ def test_graphs_go_with_their_model(is_closure):
         for _ in range(4):
             learn((call if is_closure else model)(batch()))
         yield len(agents[0].device.pools)
-        del model, call
+        # Unlike a CUDA graph, the stand-in keeps the weights' memory alive.
+        [graph] = agents[0].runtime.memory.graphs
+        del graph.forward_graph, graph.backward_graph, graph, model, call
         gc.collect()
         yield weight() is None, len(agents[0].device.pools)
 
     agents = []
     assert run(scene, with_agent=True, prepare=agents.append).values[:3] == [1, True, 0]
+
+
+@pytest.mark.parametrize("can_be_traced", [True, False])
+def test_tracing_leaves_no_reference_to_a_weight_or_an_input(can_be_traced):
+    class Breaking(Net):
+        def forward(self, x):
+            result = super().forward(x)
+            return result if can_be_traced else print(end="") or result
+
+    def scene():
+        model = Breaking()
+        for _ in range(4):
+            x = batch()
+            model(x)
+            x = weakref.ref(x)
+            yield x() is None, weakref.getweakrefcount(model.first.weight)
+
+    compare(scene, min_replays=can_be_traced)
 
 
 def test_a_finished_call_keeps_no_input_alive():
@@ -149,7 +171,7 @@ def test_memory_taken_back_before_the_backward_pass_costs_nothing():
         model = Net(dropout=0.3, norm=True)
         for step in range(6):
             result = model(batch())
-            if step == 3 and agents:
+            if step == 3:
                 agents[0].shim.state.is_on = 0
             yield learn(result), update(model)
 
@@ -164,6 +186,31 @@ def test_a_graph_that_does_not_fit_is_reported(monkeypatch):
     monkeypatch.setattr(Graph, "capture_backward", fail)
     outcome = compare(scenes.plain_training, min_replays=0)
     assert outcome.replays == 0 and "more memory" in outcome.report
+
+
+def test_one_size_that_does_not_fit_leaves_the_others_their_graphs(monkeypatch):
+    capture = Graph.capture_forward
+
+    def capture_small(graph, traced, inputs):
+        if any(torch.is_tensor(each) and len(each) == 9 for each in inputs):
+            raise NoRoom
+        return capture(graph, traced, inputs)
+
+    monkeypatch.setattr(Graph, "capture_forward", capture_small)
+    outcome = compare(scenes.many_lengths, min_replays=7)
+    assert "more memory" in outcome.report and len(outcome.agent.sites) == 1
+
+
+def test_a_warning_is_shown_no_more_often():
+    def scene():
+        model = Net()
+        with warnings.catch_warnings(record=True) as shown:
+            warnings.simplefilter("default")
+            for _ in inference(model, lambda: None):
+                warnings.warn("once", stacklevel=1)
+        yield len(shown)
+
+    compare(scene)
 
 
 def memory_with(reserved, allocated):

@@ -54,6 +54,11 @@ def test_a_gpu_bound_process_never_loads_the_agent(runner):
     assert outcome.lines == ["agent loaded: False"]
 
 
+def test_a_pool_is_used_again_after_its_graphs_have_gone(runner):
+    outcome = runner.same_bits(python_case("graphs:pool_outlives_its_graphs"), GRAPHS)
+    assert outcome.report["calls_replayed"] == 7, reason(outcome)
+
+
 def test_a_failed_capture_leaves_the_program_unharmed(runner):
     outcome = runner.same_bits(python_case("graphs:capture_is_spoilt"), GRAPHS)
     assert "its capture failed" in reason(outcome)["detail"]

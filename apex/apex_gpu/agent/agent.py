@@ -17,7 +17,7 @@ from .engine import Engine
 from .errors import Mismatch, Refused, describe, raise_if_from_signal
 from .finder import MIN_LAUNCHES, Call, Finder
 from .runtime import Runtime
-from .shim import Shim
+from .shim import Shim, keep_for_ever
 
 if TYPE_CHECKING:
     from .site import Site
@@ -154,6 +154,7 @@ class Agent:
 
     def leave_to_parent(self) -> None:
         """A forked child cannot use CUDA, not even to free a graph."""
+        keep_for_ever(self)
         self.lock.acquire(blocking=False)
         self.is_on = False
         self.finder.stop()

@@ -91,7 +91,8 @@ class Case:
             if alive := case():
                 when_idle(alive.forget_graphs)
 
-        self.weight = weakref.ref(weight, forget)
+        # swap_tensors() refuses a tensor that has a weak reference.
+        self.weight = weakref.ref(weight.untyped_storage(), forget)
 
     def refuse(self, refusal: Refused) -> None:
         was_in_use = bool(self.replays)
@@ -193,7 +194,7 @@ class Case:
                 raise RunEagerly(Watch())
             test = None if variant.is_tested else SelfTest(self.traced, inputs, reference)
             graph = None if self.borrows else self.capture_if_room(inputs, reference)
-            if not graph and self.make_room(reference):
+            if not graph and self.borrow_room(reference):
                 graph = self.capture_if_room(inputs, reference)
             if not graph:
                 raise NoRoom
@@ -214,12 +215,11 @@ class Case:
                 return Graph(self.traced, inputs, reference, pool)
         return None
 
-    def make_room(self, reference: Observation) -> bool:
+    def borrow_room(self, reference: Observation) -> bool:
         variant = self.variant
-        if not reference.result_ids:
+        all_calls = sum(case.calls for case in variant.cases.values())
+        if not reference.result_ids or self.calls < BORROWING_SHARE * all_calls:
             return False
-        if self.calls < BORROWING_SHARE * sum(case.calls for case in variant.cases.values()):
-            return variant.owner.repack()
         if not self.borrows:
             self.borrows = True
             self.next_check *= BORROWER_CHECK_FACTOR

@@ -10,7 +10,7 @@ import torch
 
 from . import private
 from .errors import NoRoom, Refused, describe
-from .shim import Shim
+from .shim import Shim, keep_for_ever
 
 # A second thread that draws random numbers this often would fail during a capture.
 RANDOM_WATCH_SECONDS = 0.002
@@ -31,6 +31,24 @@ class Stopwatch:
     def seconds(self) -> float | None:
         start, end = self.events
         return max(self.cpu_seconds, start.elapsed_time(end) / 1000) if end.query() else None
+
+
+class PoolMemory:
+    def __init__(self, allocator: Any) -> None:
+        self.pool = torch.cuda.MemPool(allocator)
+        self.id = self.pool.id
+        # An empty graph. PyTorch fails to capture into a pool once all of its graphs have gone.
+        self.anchor: Any = None
+
+    def __del__(self) -> None:
+        """PyTorch frees a pool's memory only if the pool outlives its graphs."""
+        self.anchor = None
+
+
+def begin_capture(graph: Any, pool_id: Any) -> None:
+    # It makes tensors that later graphs write to, outside inference mode too.
+    with torch.inference_mode(False):
+        graph.capture_begin(pool_id, capture_error_mode="relaxed")
 
 
 class Cuda:
@@ -63,8 +81,8 @@ class Cuda:
         self.allocator = private.custom_allocator(*self.shim.allocator_functions())
         self.workspaces = self.new_pool()
 
-    def new_pool(self) -> Any:
-        return torch.cuda.MemPool(self.allocator)
+    def new_pool(self) -> PoolMemory:
+        return PoolMemory(self.allocator)
 
     def borrow(self, tensor: Any) -> Any:
         """The same memory, which its pool is then free to give to other graphs."""
@@ -133,25 +151,38 @@ class Cuda:
             program_stream.wait_stream(self.stream)
 
     @contextlib.contextmanager
-    def capture(self, pool: Any) -> Iterator[Any]:
+    def capture(self, pool: PoolMemory) -> Iterator[Any]:
+        if not pool.anchor:
+            with self.capture_into(pool) as anchor:
+                pass
+            pool.anchor = anchor
+        with self.capture_into(pool) as graph:
+            yield graph
+
+    @contextlib.contextmanager
+    def capture_into(self, pool: PoolMemory) -> Iterator[Any]:
         graph = torch.cuda.CUDAGraph()
-        # It makes tensors that later graphs write to, outside inference mode too.
-        with torch.inference_mode(False):
-            graph.capture_begin(pool.id, capture_error_mode="relaxed")
+        with self.recovering(graph, pool):
+            begin_capture(graph, pool.id)
         try:
             yield graph
         finally:
-            try:
+            with self.recovering(graph, pool):
                 graph.capture_end()
-            except RuntimeError as error:
-                self.recover(pool)
-                raise Refused(f"its capture failed: {describe(error)}") from None
 
-    def recover(self, pool: Any) -> None:
+    @contextlib.contextmanager
+    def recovering(self, graph: Any, pool: PoolMemory) -> Iterator[None]:
         """A failed capture leaves the allocator and the generator set up for capturing."""
-        with contextlib.suppress(RuntimeError):
-            private.end_allocating_to(self.index, pool)
-        graph = torch.cuda.CUDAGraph()
-        with torch.inference_mode(False):
-            graph.capture_begin(capture_error_mode="relaxed")
-        graph.capture_end()
+        try:
+            yield
+        except RuntimeError as error:
+            # PyTorch's host allocator still points to it.
+            keep_for_ever(graph)
+            with contextlib.suppress(RuntimeError):
+                private.end_allocating_to(self.index, pool)
+            empty = torch.cuda.CUDAGraph()
+            begin_capture(empty, None)
+            empty.capture_end()
+            reason = f"its capture failed: {describe(error)}"
+            self.shim.step_aside(reason)
+            raise Refused(reason) from None

@@ -82,6 +82,15 @@ class Guards(guards.CheckFunctionManager):
         self.is_stale = True
 
 
+def drop_weak_references(attempts: dict[int, Any]) -> None:
+    """swap_tensors() refuses a weight that has one."""
+    while attempts:
+        _, attempt = attempts.popitem()
+        attempt.tracing_context.tensor_to_context.clear()
+        for mode in (attempt.tracing_context.fake_mode, getattr(attempt, "_old_fake_mode", None)):
+            convert_frame._clear_fake_mode_weakrefs(mode)
+
+
 @contextlib.contextmanager
 def tracing_as_eager(history: SizeHistory, deadline: float) -> Iterator[None]:
     answers = {
@@ -94,12 +103,16 @@ def tracing_as_eager(history: SizeHistory, deadline: float) -> Iterator[None]:
     answering = dict.fromkeys(answers, handlers[torch.jit.is_tracing])
     step = symbolic_convert.InstructionTranslatorBase.step
 
+    attempts: dict[int, Any] = {}
+
     def step_in_time(translator: Any) -> Any:
         if time.perf_counter() > deadline:
             raise OutOfTime
+        attempts[id(translator.output)] = translator.output
         return step(translator)
 
     with contextlib.ExitStack() as stack:
+        stack.callback(drop_weak_references, attempts)
         for owner, name, value in [
             (torch_variables, "tracing_state_functions", lambda: answers),
             (symbolic_convert.InstructionTranslatorBase, "step", step_in_time),

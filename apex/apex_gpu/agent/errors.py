@@ -48,6 +48,10 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {first_line}"
 
 
+def as_refusal(error: Exception) -> Refused:
+    return error if isinstance(error, Refused) else Refused(describe(error))
+
+
 def raise_if_from_signal(error: BaseException | None) -> None:
     """A signal handler that interrupts the agent raises for the program, not for the agent."""
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]

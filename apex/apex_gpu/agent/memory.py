@@ -13,8 +13,6 @@ MIN_ALLOWANCE = 10**9
 ALLOWANCE_SHARE = 0.15
 # What the driver itself takes for a graph.
 BYTES_PER_LAUNCH = 2048
-# Kept out of a single block, for small tensors and for graphs still to come.
-ALL_ROOM_SHARE = 0.88
 # A few kernels on large tensors gain little, and would crowd out the rest of the model.
 FREE_GROWTH = 128 << 20
 GROWTH_PER_LAUNCH = 3 << 20
@@ -64,7 +62,7 @@ class Memory:
         return pool
 
     def free_unused_pools(self) -> None:
-        """PyTorch frees a pool's memory only if the pool outlives its graphs."""
+        """A pool's memory is kept until here, so that it goes after its graphs."""
         self.pools = [(pool, memory) for pool, memory in self.pools if pool()]
 
     def allowance(self) -> int:
@@ -89,12 +87,6 @@ class Memory:
             yield
         finally:
             self.shim.release(0)
-
-    def new_pool_of_all_room(self) -> Pool:
-        with self.growing():
-            return self.new_pool(
-                int(ALL_ROOM_SHARE * (self.limit() - self.shim.state.memory_bytes))
-            )
 
     def borrow(self, borrower: Any, still_needed: int) -> None:
         """Frees what PyTorch has cached for eager's activations, and lets graphs have as much."""

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import dynamo, private
-from .case import Case
 from .errors import Refused, RunEagerly, Watch
 from .finder import is_forward
 from .memory import Pool
@@ -50,7 +49,6 @@ class Owner:
         self.kind = type(module)
         self.variants: list[Variant] = []
         self.pools = weakref.WeakSet[Pool]()
-        self.packed_pool: Pool | None = None
         self.size_history = dynamo.new_size_history()
         self.misses = 0
         self.traces_made = 0
@@ -66,20 +64,6 @@ class Owner:
         pool = pool or self.runtime.memory.new_pool(int(activation_bytes * BACKWARD_ROOM))
         self.pools.add(pool)
         return pool
-
-    def cases(self) -> list[Case]:
-        return [case for variant in self.variants for case in variant.cases.values()]
-
-    def repack(self) -> bool:
-        """Once, starts again with a pool that wastes nothing on graphs of many sizes."""
-        if self.packed_pool or len(self.pools) != 1 or not any(x.graphs for x in self.cases()):
-            return False
-        for case in self.cases():
-            case.graphs = []
-        self.pools.clear()
-        self.packed_pool = self.runtime.memory.new_pool_of_all_room()
-        self.pools.add(self.packed_pool)
-        return True
 
     def variant_for(self, function: Any, variables: dict[str, Any]) -> Variant:
         region = self.runtime.modes.region_keeping_casts()
@@ -169,19 +153,17 @@ class Owner:
             if sum(each.nbytes for each in weights if each.requires_grad) > 2 * DDP_BUCKET_BYTES:
                 raise Refused("DDP overlaps its backward pass with communication")
 
-    def note_refusal(self, refusal: Refused, variant: Variant | None, was_in_use: bool) -> None:
-        """With a variant, that is given up, and the calls inside get their chance."""
-        if variant:
+    def give_up(self, variant: Variant | None, refusal: Refused, was_in_use: bool) -> None:
+        """Traces no more, and gives the calls inside their chance."""
+        self.may_trace = False
+        if variant and variant in self.variants:
             self.variants.remove(variant)
             variant.cases.clear()
-            self.may_trace = False
-        if not self.variants:
-            self.packed_pool = None
         self.agent.when_idle(self.runtime.memory.free_unused_pools)
-        self.site.note_refusal(refusal, was_in_use)
+        self.site.look_inside(refusal)
+        self.site.report(refusal, was_in_use)
 
     def forget(self) -> None:
         for variant in self.variants:
             variant.cases.clear()
         self.variants.clear()
-        self.packed_pool = None

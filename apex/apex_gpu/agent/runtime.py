@@ -9,11 +9,14 @@ import warnings
 import weakref
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 from .memory import Memory
 from .modes import Modes
 from .payoff import Budget
 from .shim import Shim
+
+IGNORE_ALL = ("ignore", None, Warning, None, 0)
 
 
 class Runtime:
@@ -40,8 +43,8 @@ class Runtime:
         if finder:
             sys.setprofile(None)
         try:
-            with warnings.catch_warnings(), self.shim.own_work():
-                warnings.simplefilter("ignore")
+            # Not catch_warnings(), after which Python shows each earlier warning once more.
+            with mock.patch.object(warnings, "filters", [IGNORE_ALL]), self.shim.own_work():
                 yield
         finally:
             if collects:

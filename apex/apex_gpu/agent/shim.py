@@ -21,6 +21,11 @@ def padded(size: int) -> int:
     return -(-size // 8) * 8
 
 
+def keep_for_ever(value: object) -> None:
+    """Past the interpreter's own clean-up at exit too."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+
+
 class Shim:
     def __init__(self, path: str) -> None:
         self.library = library = ctypes.PyDLL(path)

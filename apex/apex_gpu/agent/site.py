@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import gc
 import types
 import weakref
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import dynamo, private
-from .errors import NoRoom, Refused, RunEagerly, Watch, describe, raise_if_from_signal
+from .errors import NoRoom, Refused, RunEagerly, Watch, as_refusal, raise_if_from_signal
 from .finder import Call
 from .memory import Pool
 from .owner import Owner
@@ -114,12 +115,12 @@ class Site(Target):
             if isinstance(error, torch.OutOfMemoryError):
                 agent.stop("the GPU ran out of memory")
                 return None, None
-            owner.may_trace = False
-            refusal = error if isinstance(error, Refused) else Refused(describe(error))
-            owner.note_refusal(refusal, variant, was_in_use=False)
-            return None, None
+            owner.give_up(variant, as_refusal(error), was_in_use=False)
         finally:
             agent.variant = None
+        # What a failed trace leaves behind holds the call's tensors.
+        gc.collect(1)
+        return None, None
 
     def owner_of(self, first: object) -> Owner:
         module = first if issubclass(type(first), torch.nn.Module) else None
@@ -140,10 +141,10 @@ class Site(Target):
             self.forget_owner(key)
 
     def pool_for_inference(self) -> Pool:
-        """A packed pool leaves little room, but evaluation takes turns with training."""
-        packed = (owner.packed_pool for owner in self.owners.values())
-        free = (pool for pool in packed if pool and pool.is_free())
-        return next(free, None) or self.agent.runtime.memory.shared_pool()
+        """Evaluation takes turns with training, whose pool is large enough already."""
+        memory = self.agent.runtime.memory
+        pools = (pool for owner in self.owners.values() for pool in owner.pools if pool.is_free())
+        return (None if memory.borrowers else next(pools, None)) or memory.shared_pool()
 
     def gradient_bytes(self) -> int:
         return sum(
@@ -166,12 +167,14 @@ class Site(Target):
             for owner in self.owners.values():
                 owner.may_trace &= owner.kind is not kind
 
-    def note_refusal(self, refusal: Refused, was_in_use: bool) -> None:
+    def look_inside(self, refusal: Refused) -> None:
         if not self.has_refusals:
             self.has_refusals = True
             was_costly = self.tracing_seconds > COSTLY_TRACE_SECONDS and type(refusal) is not NoRoom
             skipping = self.agent.nearly_all_of(self.seen_as) if was_costly else []
             self.agent.look_inside(self.seen_as, skipping)
+
+    def report(self, refusal: Refused, was_in_use: bool) -> None:
         self.agent.report(self.code, self.seen_as, refusal, was_in_use)
 
 

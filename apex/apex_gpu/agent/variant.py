@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .case import Case
-from .errors import Refused, RunEagerly, Watch
+from .errors import NoRoom, Refused, RunEagerly, Watch
 from .tensors import misalignment
 from .traced import Traced
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .owner import Owner
 
 MAX_CASES = 1024
+MAX_TOO_LARGE = 4
 # Sizes may take this many calls to come round again, as padded batches do.
 MAX_CALLS_WITHOUT_REPLAY = 300
 
@@ -64,10 +65,10 @@ class Variant:
         if addresses != self.last_addresses and self.notice_moves(addresses):
             return self.case_for(inputs)
         region = self.owner.region_with_casts if self.traced.gradient_bytes else None
-        self.traced.uses_kept_casts = region is not None
         # Its gradients would have to meet the earlier call's in the casts' own nodes.
         if region and torch.is_grad_enabled():
             raise RunEagerly
+        self.traced.uses_kept_casts = region is not None
         modes = self.traced.runtime.modes.read()
         copies = tuple([(misalignment(inputs[i]), inputs[i].is_leaf) for i in self.traced.copied])
         common = addresses, copies, modes, region, torch.is_inference_mode_enabled()
@@ -104,6 +105,10 @@ class Variant:
         return any(case.graphs for case in self.cases.values())
 
     def note_refusal(self, case: Case, refusal: Refused, was_in_use: bool) -> None:
-        # Whole graphs may still serve sizes for which pieces could not.
-        gives_up = not case.changing and not self.is_in_use()
-        self.owner.note_refusal(refusal, self if gives_up else None, was_in_use)
+        refused = sum(each.is_refused for each in self.cases.values())
+        smaller_may_fit = type(refusal) is NoRoom and refused < min(len(self.cases), MAX_TOO_LARGE)
+        if self.is_in_use() or smaller_may_fit or (case.changing and was_in_use):
+            self.owner.site.report(refusal, was_in_use)
+        # Where pieces are no use, whole graphs may still serve the sizes that repeat.
+        elif not case.changing:
+            self.owner.give_up(self, refusal, was_in_use)

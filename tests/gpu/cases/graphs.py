@@ -51,20 +51,34 @@ def gpu_bound():
 
 def needs_all_memory():
     """Between a replayed forward pass and its backward pass."""
-    train = trainer(rows=16384)
+    train = trainer(rows=4096)
     train(8)
 
     def take_all():
         torch.cuda.empty_cache()
-        torch.empty(torch.cuda.mem_get_info()[0] - 100 * MB, dtype=torch.uint8, device="cuda")
+        torch.empty(torch.cuda.mem_get_info()[0] - 64 * MB, dtype=torch.uint8, device="cuda")
 
     train(1, take_all)
     train(3)
 
 
 def larger_than_the_allowance():
-    trainer(width=1024, rows=1024, layers=130)(80)
+    trainer(width=512, rows=4096, layers=70)(80)
     note("reserved", torch.cuda.max_memory_reserved())
+
+
+def pool_outlives_its_graphs():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(64, 64), nn.Dropout(), nn.Linear(64, 64)).cuda()
+    kept = []
+    with torch.no_grad():
+        for _ in range(2):
+            for _ in range(5):
+                result = model(torch.randn(8, 64, device="cuda"))
+            show_bytes("result", result.cpu().numpy().tobytes())
+            if start := sys.modules.get("_apex_agent.start"):
+                kept.append(start.agent.runtime.memory.shared_pool())
+            model[0].weight = nn.Parameter(model[0].weight * 2)
 
 
 def capture_is_spoilt():
