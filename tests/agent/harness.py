@@ -23,6 +23,7 @@ HELPERS = ("batch", "gradients", "update", "halve_for_linear")
 if ON_GPU:
     torch.zeros(1, device=DEVICE)
 else:
+    torch.set_num_threads(1)
     tensors.ALIGNMENT = 64  # all that the CPU's allocator gives
 
 

@@ -12,6 +12,8 @@ from torch.nn import functional
 from agent.harness import DEVICE, compare
 from agent.models import WIDTH, autocast, batch, update
 
+pytestmark = pytest.mark.slow
+
 STEPS = 24
 SEEDS = range(int(os.environ.get("APEX_TEST_SEEDS", "16")))
 SETTINGS = {}

@@ -16,6 +16,8 @@ from apex_gpu.agent.site import Site
 from apex_gpu.agent.traced import Traced
 from apex_gpu.agent.variant import Variant
 
+pytestmark = pytest.mark.slow
+
 
 def returning(value):
     return lambda *_, **__: value

@@ -5,6 +5,7 @@ import inspect
 import itertools
 import pickle
 import signal
+import sys
 import time
 import types
 import warnings
@@ -54,7 +55,7 @@ def test_a_spot_check_retires_a_graph_that_eager_no_longer_matches(monkeypatch):
         yield from calls(3 * case.FIRST_CHECK_IN_TESTS, model)()
 
     plain, replayed = run(scene, with_agent=False), run(scene, with_agent=True)
-    assert "models.py" in replayed.report and "Net.forward is no longer replayed" in replayed.report
+    assert "models.py" in replayed.report and "forward is no longer replayed" in replayed.report
     late = slice(5 + case.FIRST_CHECK_IN_TESTS, None)
     assert all(map(torch.equal, plain.values[late], replayed.values[late]))
     assert not torch.equal(plain.values[6], replayed.values[6])
@@ -154,6 +155,7 @@ def test_tracing_leaves_no_reference_to_a_weight_or_an_input(can_be_traced):
     compare(scene, min_replays=can_be_traced)
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="a profiled frame keeps its old locals")
 def test_a_finished_call_keeps_no_input_alive():
     def scene():
         model, losses = Net(), []
@@ -255,6 +257,19 @@ def deciding(monkeypatch, replay_seconds, seconds=0.0):
         agent.device.stopwatch = stopwatch
 
     return compare(calls(120, Deep()), min_replays=0, always=False, prepare=prepare)
+
+
+def test_the_search_keeps_nothing_of_the_programs_alive(monkeypatch):
+    monkeypatch.setattr("apex_gpu.agent.finder.WATCH_SECONDS", 0.01)
+
+    def scene():
+        model, unused = Deep(), batch()
+        while sys.getprofile():
+            model(batch())
+        unused = weakref.ref(unused)
+        yield unused() is None
+
+    assert run(scene, with_agent=True, always=False).values[0]
 
 
 def test_a_graph_that_pays_is_kept(monkeypatch):

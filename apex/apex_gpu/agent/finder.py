@@ -98,6 +98,16 @@ def frames_from(frame: types.FrameType | None) -> Iterator[types.FrameType]:
         frame = frame.f_back
 
 
+def forget_copies_of_locals(innermost: types.FrameType | None) -> None:
+    """Python 3.10 makes one for each profiled frame, which would keep old tensors alive."""
+    for frame in frames_from(innermost) if sys.version_info < (3, 11) else ():
+        code = frame.f_code
+        if code.co_flags & inspect.CO_OPTIMIZED:
+            copies = frame.f_locals
+            for name in code.co_varnames + code.co_cellvars + code.co_freevars:
+                copies.pop(name, None)
+
+
 class Finder:
     """Hands `found` the tree of calls. If `at_once`, it gets each call as it first returns."""
 
@@ -163,6 +173,7 @@ class Finder:
                 seconds > WATCH_SECONDS and self.has_seen_enough(frame.f_back)
             ):
                 self.stop()
+                forget_copies_of_locals(frame.f_back)
                 self.found(self.root)
 
     def has_seen_enough(self, frame: types.FrameType | None) -> bool:
