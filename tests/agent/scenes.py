@@ -4,9 +4,12 @@ import concurrent.futures
 import contextlib
 import copy
 import io
+import os
 import pickle
 import sys
 import threading
+import types
+from unittest import mock
 
 import torch
 from torch import nn
@@ -128,6 +131,56 @@ def global_hook_added_late():
     with contextlib.ExitStack() as stack:
         register = torch.nn.modules.module.register_module_forward_hook
         yield from inference(Net(), lambda: stack.enter_context(register(lambda *x: x[2] * 2)))
+
+
+def scaled_by(read, change):
+    """A factor that is 1 for as long as `read` does not find it."""
+
+    class Scaled(Net):
+        def forward(self, x):
+            try:
+                return super().forward(x) * read(self)
+            except (KeyError, AttributeError):
+                return super().forward(x)
+
+    model = Scaled()
+    model.options, model.nested, model.zero = {}, ([1.0],), 0.0
+    yield from inference(model, lambda: change(model))
+
+
+def missing_key_appears():
+    yield from scaled_by(lambda net: net.options["by"], lambda net: net.options.update(by=2.0))
+
+
+def missing_attribute_appears():
+    yield from scaled_by(lambda net: net.by, lambda net: setattr(net, "by", 2.0))
+
+
+def missing_setting_appears():
+    settings = types.ModuleType("settings")
+    yield from scaled_by(
+        lambda _: getattr(settings, "by", 1), lambda _: vars(settings).update(by=2)
+    )
+
+
+def environment_changes():
+    with mock.patch.dict(os.environ):
+        yield from scaled_by(
+            lambda _: len(os.getenv("BY", "1")), lambda _: os.environ.update(BY="12")
+        )
+
+
+def builtin_is_shadowed():
+    with mock.patch.dict(globals()):
+        yield from scaled_by(lambda _: abs(-2.0), lambda _: globals().update(abs=float))
+
+
+def list_in_a_tuple_changes():
+    yield from scaled_by(lambda net: net.nested[0][0], lambda net: net.nested[0].insert(0, 2.0))
+
+
+def zero_changes_its_sign():
+    yield from scaled_by(lambda net: net.zero, lambda net: setattr(net, "zero", -0.0))
 
 
 def default_argument_changes():
@@ -586,6 +639,14 @@ def gradient_scaler():
         yield loss, scaler.get_scale(), [each.clone() for each in model.parameters()]
 
 
+def optimizer_calls_the_model():
+    model = Net(dropout=0.2)
+    optimizer = torch.optim.Adam(model.parameters())
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        yield optimizer.step(lambda: learn(model(batch()))), gradients(model)
+
+
 def two_models():
     first, second = Net(), Net(norm=True)
     for _ in range(STEPS):
@@ -655,7 +716,7 @@ def profiler_sees_each_operation():
     yield sum(event.name == "aten::linear" for event in profile.events())
 
 
-HELPERS = ("training", "learn", "inference", "in_autocast", "error_of")
+HELPERS = ("training", "learn", "inference", "in_autocast", "error_of", "scaled_by")
 SCENES = {
     name: value
     for name, value in list(globals().items())

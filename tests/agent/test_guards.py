@@ -55,6 +55,7 @@ def answering_as_dynamo(history, deadline, tracing=dynamo.tracing_as_eager):
 NO_ODDITIES = ReplayedCall, "oddity", returning("")
 NO_CASES = Variant, "case_for", first_case
 NO_PYTHON_GUARDS = Site, "accepts", returning(True)
+ONLY_DYNAMOS = dynamo, "guarding_more", returning(contextlib.nullcontext())
 NO_REQUESTS = Request, "oddity", returning("")
 
 SABOTAGE = {
@@ -70,6 +71,13 @@ SABOTAGE = {
     "default_argument_changes": NO_PYTHON_GUARDS,
     "method_is_patched": (Definitions, "are_unchanged", returning(True)),
     "global_hook_added_late": (Definitions, "are_unchanged", returning(True)),
+    "missing_key_appears": ONLY_DYNAMOS,
+    "missing_attribute_appears": ONLY_DYNAMOS,
+    "missing_setting_appears": ONLY_DYNAMOS,
+    "environment_changes": ONLY_DYNAMOS,
+    "builtin_is_shadowed": ONLY_DYNAMOS,
+    "list_in_a_tuple_changes": ONLY_DYNAMOS,
+    "zero_changes_its_sign": ONLY_DYNAMOS,
     "weight_data_is_replaced": NO_CASES,
     "attention_backend_changes": (Modes, "read", returning(()), Modes, "write", returning(0)),
     "seed_is_set_again": (Traced, "leaving_no_trace", returning(contextlib.nullcontext())),

@@ -45,6 +45,30 @@ def test_always_replays_from_the_third_call():
     assert compare(calls(10)).replays == 8
 
 
+def test_a_cell_that_runs_again_is_replayed_again():
+    def scene():
+        for _ in range(2):
+            cell = {"Net": Net}
+            exec("class Model(Net):\n def forward(self, x): return self.first(x).sin()", cell)
+            yield from calls(5, cell["Model"]())()
+
+    assert compare(scene).replays == 6
+
+
+def test_a_closure_that_is_made_again_is_replayed_again():
+    def make(scale):
+        return lambda x: x.sin() * scale
+
+    def scene():
+        yield from calls(5, make(2))()
+        # As the next search would.
+        agents[0].finder.begin_tree()
+        yield from calls(5, make(3))()
+
+    agents = []
+    assert run(scene, with_agent=True, prepare=agents.append).replays == 6
+
+
 def test_a_spot_check_retires_a_graph_that_eager_no_longer_matches(monkeypatch):
     monkeypatch.setattr(Site, "accepts", lambda *_: True)
 

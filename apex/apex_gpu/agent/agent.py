@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from . import private
 from .engine import Engine
 from .errors import Mismatch, Refused, describe, raise_if_from_signal
-from .finder import MIN_LAUNCHES, Call, Finder
+from .finder import MIN_LAUNCHES, Call, Finder, is_forward
 from .runtime import Runtime
 from .shim import Shim, keep_for_ever
 
@@ -46,7 +46,8 @@ class Agent:
         self.min_count = 1 if always else 2
         self.finder = Finder(shim.state, lambda call: self.guarded(self.choose, call), always)
         self.engine: Engine = None  # type: ignore[assignment]
-        self.sites: dict[types.CodeType, list[Site]] = {}
+        # By the id of their code. A notebook cell that runs again makes other code that is equal.
+        self.sites: dict[int, list[Site]] = {}
         self.lock = threading.Lock()
         self.chores = collections.deque[Callable[[], None]]()
         self.is_on = True
@@ -110,16 +111,17 @@ class Agent:
         if not calls or not self.is_on:
             return
         known = set(self.sites)
-        self.add_sites({call.code for call in calls} - known)
+        self.add_sites({id(call.code): call.code for call in calls if call.needs_site})
         passed_over = []
         for call in calls:
-            sites = self.sites.get(call.code, [])
+            call.needs_site = False
+            sites = self.sites.get(id(call.code), [])
             for site in sites:
                 site.is_inner |= are_inner
                 site.seen_as = [x for x in site.seen_as[-MAX_CALLERS:] if x is not call] + [call]
             # A closure that is made anew for each call never reaches its site.
             is_missed = (
-                call.code in known
+                id(call.code) in known
                 and not self.runtime.always
                 and not any(x.was_called for x in sites)
             )
@@ -127,13 +129,13 @@ class Agent:
                 passed_over.append(call)
         self.look_inside(passed_over)
 
-    def add_sites(self, codes: set[types.CodeType]) -> None:
+    def add_sites(self, codes: dict[int, types.CodeType]) -> None:
         if not codes:
             return
         # Dynamo takes a second or two to import.
         with self.runtime.own_work():
             from . import dynamo
-            from .site import Site
+            from .site import ORIGINAL, Site
 
         if dynamo.program_has_compiled():
             self.stop(COMPILES_ITSELF)
@@ -144,12 +146,15 @@ class Agent:
             dynamo.before_program_compiles(lambda: self.stop(COMPILES_ITSELF))
             atexit.register(self.stop)
             os.register_at_fork(after_in_child=self.leave_to_parent)
-        functions = [each for each in gc.get_referrers(*codes) if type(each) is types.FunctionType]
-        for code in codes:
-            own = [function for function in functions if function.__code__ is code]
-            if 0 < len(own) <= MAX_FUNCTIONS_PER_CODE:
-                self.sites[code] = [Site(self, function) for function in own]
-                for site in self.sites[code]:
+        found = collections.defaultdict(list)
+        for each in gc.get_referrers(*codes.values()):
+            if type(each) is types.FunctionType and each.__doc__ is not ORIGINAL:
+                found[id(each.__code__)].append(each)
+        for key, code in codes.items():
+            if found[key] and (len(found[key]) <= MAX_FUNCTIONS_PER_CODE or is_forward(code)):
+                sites = [Site(self, function) for function in found[key]]
+                self.sites[key] = [x for x in self.sites.get(key, ()) if x.function()] + sites
+                for site in sites:
                     site.show()
 
     def leave_to_parent(self) -> None:

@@ -11,7 +11,7 @@ from unittest import mock
 
 import torch
 import torch._dynamo
-from torch._dynamo import convert_frame, eval_frame, guards, pgo, symbolic_convert, utils
+from torch._dynamo import convert_frame, eval_frame, pgo, symbolic_convert, utils
 from torch._dynamo.variables import builder
 from torch._dynamo.variables import torch as torch_variables
 from torch._guards import CompileContext, CompileId, compile_context
@@ -19,6 +19,7 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from . import private
 from .definitions import Definitions
+from .dynamo_guards import Guards, MissingNames, guarding_more
 from .errors import Refused, describe, raise_if_from_signal
 from .program import Program
 from .tensors import tensors_in
@@ -65,21 +66,6 @@ def before_program_compiles(action: Callable[[], None]) -> None:
 
 class OutOfTime(BaseException):
     """Not an Exception, which Dynamo would catch."""
-
-
-class Guards(guards.CheckFunctionManager):
-    def __init__(self, *arguments: Any) -> None:
-        self.is_stale = False
-        self.kinds: set[type] = set()
-        super().__init__(*arguments)
-
-    def id_ref(self, obj: object, obj_str: str) -> Any:
-        self.kinds.add(obj if isinstance(obj, type) else type(obj))
-        return super().id_ref(obj, obj_str)
-
-    def invalidate(self, obj_str: str) -> None:
-        """An object that is guarded by its id has died, and another may get that id."""
-        self.is_stale = True
 
 
 def drop_weak_references(attempts: dict[int, Any]) -> None:
@@ -202,13 +188,14 @@ class Trace:
     ) -> None:
         code = function.__code__
         modules = []
+        self.missing = MissingNames()
 
         def backend(module: Any, _: Any) -> Any:
             modules.append(module)
             return run
 
         try:
-            with tracing_as_eager(history, deadline):
+            with guarding_more(self.missing), tracing_as_eager(history, deadline):
                 with marked_dynamic(changing):
                     output = convert_frame.compile_frame(
                         code,
@@ -233,9 +220,10 @@ class Trace:
             raise Refused("Dynamo found no tensor operation in it")
         if traced.random_calls:
             raise Refused("it draws from Python's random generator")
-        self.inlined = set(traced.traced_code[1:])
+        self.inlined = traced.traced_code[1:]
+        self.inlined_ids = set(map(id, self.inlined))
         self.program = program_of(modules[0].graph)
-        self.definitions = Definitions(self.guards.kinds, self.inlined)
+        self.definitions = Definitions(self.guards.kinds, set(self.inlined))
         self.check_guards = self.guards.guard_manager.root.check
         self.code = output.bytecode
         # Dynamo has wrapped it, to keep `torch.compile` out.
@@ -243,4 +231,6 @@ class Trace:
 
     def accepts(self, variables: dict[str, Any]) -> bool:
         is_usable = not self.guards.is_stale and self.check_guards(variables)
-        return bool(is_usable and self.definitions.are_unchanged())
+        return bool(
+            is_usable and self.definitions.are_unchanged() and self.missing.are_still_missing()
+        )

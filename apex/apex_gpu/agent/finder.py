@@ -25,9 +25,9 @@ MODULES = f"{TORCH}nn/modules/"
 STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen")
 AGENT = os.path.dirname(__file__) + os.sep
 # Nothing in these is replayed, nor any function that calls them.
-ALWAYS_EAGER = tuple(
-    TORCH + each for each in ("optim/", "autograd/__init__", "amp/grad_scaler", "utils/data/")
-)
+ALWAYS_EAGER = tuple(TORCH + each for each in ("autograd/__init__", "utils/data/"))
+# The same, but for models: Lightning calls them from the closure that it gives the optimizer.
+OPTIMIZERS = tuple(TORCH + each for each in ("optim/", "amp/grad_scaler"))
 # What these call may be replayed, but not their callers.
 BOUNDARIES = tuple(TORCH + each for each in ("nn/parallel/", "distributed/", "utils/checkpoint"))
 SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -54,18 +54,26 @@ class Call:
     def __init__(self, code: types.CodeType, parent: "Call | None", boundaries: tuple[str, ...]):
         self.code = code
         self.parent = parent
-        self.inside: dict[types.CodeType, Call] = {}
+        self.inside: dict[int, Call] = {}  # by the id of their code
         self.count = self.launches = self.all_launches = 0
         self.wait_place = ""
         name = code.co_filename
         is_own = name.startswith(AGENT) and code.co_name != "__call__"
+        # Finding a code's functions takes a pass over every object.
+        self.needs_site = not (parent and parent.code.co_filename.startswith(AGENT))
         is_override = code.co_name in ("__torch_dispatch__", "__torch_function__")
         # Nothing inside a closed call is taken over.
         self.is_closed: bool = is_own or is_override or name.startswith(ALWAYS_EAGER)
         self.is_closed |= bool(parent and parent.is_closed)
         self.is_in_module: bool = bool(parent and (parent.is_in_module or is_forward(parent.code)))
-        self.is_eligible = can_take_over(code) and not self.is_closed
-        if parent and name.startswith(ALWAYS_EAGER + boundaries) and not parent.is_closed:
+        was_in_optimizer = bool(parent and parent.is_in_optimizer and not is_forward(code))
+        self.is_in_optimizer: bool = was_in_optimizer or name.startswith(OPTIMIZERS)
+        self.is_eligible = can_take_over(code) and not (self.is_closed or self.is_in_optimizer)
+        if (
+            parent
+            and name.startswith(ALWAYS_EAGER + OPTIMIZERS + boundaries)
+            and not parent.is_closed
+        ):
             caller: Call | None = self
             while caller:
                 caller.is_eligible, caller = False, caller.parent
@@ -144,9 +152,9 @@ class Finder:
             self.wait_place = f"{own.f_code.co_filename}:{own.f_lineno}"
         if event == "call":
             parent = self.running[-1][0]
-            call = parent.inside.get(frame.f_code)
+            call = parent.inside.get(id(frame.f_code))
             if not call:
-                call = parent.inside[frame.f_code] = Call(frame.f_code, parent, self.boundaries)
+                call = parent.inside[id(frame.f_code)] = Call(frame.f_code, parent, self.boundaries)
             self.running.append((call, state.launches, self.waits))
         elif event == "return":
             self.note_return(frame)

@@ -1,4 +1,4 @@
-"""The names that PyTorch does not promise to keep. Dynamo's are in dynamo.py."""
+"""The names that PyTorch does not promise to keep. Dynamo's are in dynamo*.py."""
 
 from collections.abc import Callable
 from functools import partial

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 MAX_FAILED_TRACES = 2
 COSTLY_TRACE_SECONDS = 1
+# Marks the copy of a function that a site calls, which must not be taken over in turn.
+ORIGINAL = "The function as it is without APEX."
 
 
 class Site(Target):
@@ -71,6 +73,7 @@ class Site(Target):
         agent = self.agent
         function: Any = self.function()
         original = types.FunctionType(self.code, function.__globals__, closure=function.__closure__)
+        original.__doc__ = ORIGINAL
         if private.dynamo_callback() or not agent.enter():
             return original(*args, **kwargs)
         try:
@@ -154,7 +157,7 @@ class Site(Target):
         )
 
     def accepts(self, trace: dynamo.Trace, variables: dict[str, Any]) -> bool:
-        if trace.inlined.isdisjoint(self.agent.sites):
+        if trace.inlined_ids.isdisjoint(self.agent.sites):
             return trace.accepts(variables)
         with self.agent.sites_hidden():
             return trace.accepts(variables)
