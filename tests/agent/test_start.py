@@ -1,5 +1,6 @@
 """Loads the agent as the shim does, in a Python that cannot import APEX."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -37,3 +38,10 @@ def test_it_waits_for_pytorch_and_says_why_it_cannot_start(version, state, expec
     command = [sys.executable, "-I", "-S", "-c", PROGRAM, AGENT, version, state]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.stderr, done.stdout[: len(expected)]) == ("", expected)
+
+
+def test_an_installation_that_has_gone_raises_nothing_in_the_job(tmp_path):
+    shutil.copy(AGENT / "boot.py", tmp_path)
+    command = [sys.executable, "-I", "-S", "-c", PROGRAM, tmp_path, "2.13.0", "ready"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.stderr, done.stdout) == ("", "None None\n")

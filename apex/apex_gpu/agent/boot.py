@@ -1,5 +1,6 @@
 """The shim runs this file on the job's main thread, each time that it wakes the agent."""
 
+import contextlib
 import importlib
 import importlib.util
 import sys
@@ -17,4 +18,6 @@ def wake(folder: str, shim_path: str) -> None:
 
 
 if "SHIM" in globals():
-    wake(globals()["AGENT"], globals()["SHIM"])
+    # The installation may have gone since the job began. The report then says "not_replayed".
+    with contextlib.suppress(ImportError, RecursionError):
+        wake(globals()["AGENT"], globals()["SHIM"])
