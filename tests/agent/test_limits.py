@@ -18,7 +18,8 @@ from agent import scenes
 from agent.harness import compare, run
 from agent.models import Net, batch, update
 from agent.scenes import inference, learn
-from apex_gpu.agent import case, dynamo, memory, owner, payoff
+from apex_gpu.agent import case, dynamo, memory, owner, payoff, private
+from apex_gpu.agent.cuda import Cuda
 from apex_gpu.agent.errors import Mismatch, NoRoom, Refused
 from apex_gpu.agent.graph import Graph
 from apex_gpu.agent.launches import Kind, Launch, check_capturable, check_same
@@ -324,6 +325,16 @@ def test_the_budget_grows_with_the_job():
     budget = payoff.Budget()
     budget.start = time.perf_counter() - 1000
     assert budget.seconds_left() == pytest.approx(50, abs=1)
+
+
+def test_a_limit_on_pytorchs_memory_is_the_reason_for_every_call(monkeypatch):
+    monkeypatch.setattr(private, "current_stream", lambda: (0, 0))
+    monkeypatch.setattr(torch.cuda, "get_allocator_backend", lambda: "native")
+    monkeypatch.setattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 0.5)
+    device = Cuda(None)
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="limits PyTorch's memory"):
+            device.start()
 
 
 def test_a_failure_of_the_agent_leaves_the_call_to_eager(monkeypatch):

@@ -72,7 +72,7 @@ class Cuda:
             return
         if torch.cuda.get_allocator_backend() != "native":
             raise RuntimeError("it needs PyTorch's own memory allocator")
-        self.index, _ = self.served = private.current_stream()
+        self.index, _ = current = private.current_stream()
         if torch.cuda.get_per_process_memory_fraction(self.index) < 1:
             raise RuntimeError("the program limits PyTorch's memory")
         self.device = torch.device("cuda", self.index)
@@ -80,6 +80,7 @@ class Cuda:
         self.stream = torch.cuda.ExternalStream(self.shim.capture_stream(), self.device)
         self.allocator = private.custom_allocator(*self.shim.allocator_functions())
         self.workspaces = self.new_pool()
+        self.served = current
 
     def new_pool(self) -> PoolMemory:
         return PoolMemory(self.allocator)
