@@ -243,7 +243,11 @@ def test_a_warning_is_shown_no_more_often():
 def memory_with(reserved, allocated):
     device = types.SimpleNamespace(reserved_bytes=lambda: reserved[0], allocated_bytes=allocated)
     device.empty_cache = lambda: reserved.pop(0)
-    return memory.Memory(types.SimpleNamespace(state=types.SimpleNamespace(memory_bytes=0)), device)
+    pools = memory.Memory(
+        types.SimpleNamespace(state=types.SimpleNamespace(memory_bytes=0)), device
+    )
+    pools.note_peak()
+    return pools
 
 
 def test_graphs_may_add_a_gigabyte_or_fifteen_percent():

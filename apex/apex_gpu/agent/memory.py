@@ -65,9 +65,13 @@ class Memory:
         """A pool's memory is kept until here, so that it goes after its graphs."""
         self.pools = [(pool, memory) for pool, memory in self.pools if pool()]
 
+    def reserved_without_graphs(self) -> int:
+        return int(self.device.reserved_bytes() - self.shim.state.memory_bytes)
+
+    def note_peak(self) -> None:
+        self.peak_without_graphs = max(self.peak_without_graphs, self.reserved_without_graphs())
+
     def allowance(self) -> int:
-        now = self.device.reserved_bytes() - self.shim.state.memory_bytes
-        self.peak_without_graphs = max(self.peak_without_graphs, now)
         return max(MIN_ALLOWANCE, int(ALLOWANCE_SHARE * self.peak_without_graphs))
 
     def limit(self) -> int:
@@ -79,6 +83,7 @@ class Memory:
     def growing(self, launches: float = math.inf) -> Iterator[None]:
         """Lets the pools grow, by no more than a graph of so many launches is worth."""
         self.free_unused_pools()
+        self.note_peak()
         worth = self.shim.state.memory_bytes + FREE_GROWTH + GROWTH_PER_LAUNCH * launches
         self.shim.state.memory_limit = int(min(self.limit(), worth))
         if not self.shim.hold():
@@ -91,10 +96,9 @@ class Memory:
     def borrow(self, borrower: Any, still_needed: int) -> None:
         """Frees what PyTorch has cached for eager's activations, and lets graphs have as much."""
         self.free_unused_pools()
-        self.allowance()
+        self.note_peak()
         self.device.empty_cache()
-        reserved = self.device.reserved_bytes() - self.shim.state.memory_bytes
-        needed = max(reserved, self.device.allocated_bytes() + still_needed)
+        needed = max(self.reserved_without_graphs(), self.device.allocated_bytes() + still_needed)
         self.borrowed = max(0, self.peak_without_graphs - needed)
         self.borrowers.add(borrower)
 

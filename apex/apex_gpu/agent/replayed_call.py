@@ -109,6 +109,7 @@ class ReplayedCall:
 
     def finish(self) -> None:
         """A program may keep its losses, and with them this."""
+        self.runtime.replayed_calls.discard(self)
         self.graph.pool.give_back()
         self.inputs, self.graph = (), None  # type: ignore[assignment]
 
